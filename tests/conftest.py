@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,3 +18,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the third-party sample files are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real program in the test's own folder, and returns the finished process."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "metricsunits", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=240, cwd=tmp_path, **options)
+
+    return run

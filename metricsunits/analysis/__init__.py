@@ -1,0 +1,1 @@
+"""Pure functions from tables to figures and findings."""

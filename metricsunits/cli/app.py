@@ -1,0 +1,77 @@
+"""The `metricsunits` program, and the one place where errors become exit codes."""
+
+import logging
+import os
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Annotated, NoReturn
+
+import typer
+
+from metricsunits import __version__
+from metricsunits.cli import commands
+from metricsunits.errors import FormatError, MetricsUnitsError, UsageError
+from metricsunits.views.text import printable
+
+
+class _Stderr(logging.Handler):
+    """Looks up `sys.stderr` for each message, because a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
+        print(printable(level + self.format(record), lines=True), file=sys.stderr, flush=True)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"metricsunits {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A flight recorder for distributed training and other iterative numeric runs."""
+
+
+def _build() -> typer.Typer:
+    # Plain help, because drawing it with Rich would double the time that --help takes.
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for module in pkgutil.iter_modules(commands.__path__):
+        import_module(f"{commands.__name__}.{module.name}").register(app)
+    return app
+
+
+def _fail(message: object, code: int) -> NoReturn:
+    print(f"metricsunits: {printable(message, lines=code != 2)}", file=sys.stderr)
+    sys.exit(code)
+
+
+def main() -> None:
+    log = logging.getLogger("metricsunits")
+    log.addHandler(_Stderr())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        code = _build()(sys.argv[1:] or ["--help"], prog_name="metricsunits", standalone_mode=False)
+        sys.stdout.flush()
+    except (UsageError, FormatError) as error:
+        _fail(error, 2)
+    except MetricsUnitsError as error:
+        _fail(error, 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again on exit.
+        sys.exit(1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else error, 2)
+    except typer.Abort:
+        _fail("interrupted", 1)
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer does not export the class of its usage errors.
+            raise
+        _fail(" ".join(error.format_message().split()), 2)
+    sys.exit(code if isinstance(code, int) else 0)

@@ -1,0 +1,1 @@
+"""Units that measure and append rows to tables."""

@@ -1,0 +1,76 @@
+"""The base of collectors that read other units' attributes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from metricsunits.collectors.base import Collector
+from metricsunits.errors import GraphError, UsageError
+from metricsunits.graph.unit import Unit
+from metricsunits.graph.workflow import Workflow
+
+if TYPE_CHECKING:
+    Attributes: TypeAlias = Mapping[Any, str | Iterable[str]]
+
+
+class AttributeCollector(Collector):
+    """Keeps `_watched`, the `(unit, attr)` pairs to read, and finds a misspelt one at `initialize`."""
+
+    def __init__(
+        self, workflow: Workflow, attributes: Attributes | None, name: str | None, view_group: str | None
+    ) -> None:
+        if not isinstance(attributes, Mapping | None):
+            raise UsageError(f"{type(self).__name__} takes {{unit: [attr, ...]}}, not {attributes!r}")
+        self._watched: list[tuple[Unit, str]] = []
+        self._checks_at_once = False
+        super().__init__(workflow, name, view_group)
+        for unit, attrs in (attributes or {}).items():
+            for attr in attrs if isinstance(attrs, Iterable) and not isinstance(attrs, str) else [attrs]:
+                self.register(unit, attr)
+
+    def register(self, unit: Unit, attr: str) -> None:
+        """Read `unit.attr` from now on. If it is read already, forget what was seen of it."""
+        if not isinstance(unit, Unit) or not isinstance(attr, str):
+            raise UsageError(
+                f"{self.name}: expected a unit and an attribute's name, not {unit!r} and {attr!r}"
+            )
+        if self._checks_at_once:
+            self._check(unit, attr)
+        if (unit, attr) not in self._watched:
+            self._watched.append((unit, attr))
+        self._changed(unit, attr)
+
+    def unregister(self, unit: Unit, attr: str) -> None:
+        """Stop reading `unit.attr`. Its rows stay."""
+        if (unit, attr) not in self._watched:
+            raise UsageError(f"{self.name}: {getattr(unit, 'name', unit)}.{attr} is not registered")
+        self._watched.remove((unit, attr))
+        self._changed(unit, attr)
+
+    def _changed(self, unit: Unit, attr: str) -> None:
+        """`unit.attr` was registered or unregistered."""
+
+    def _check(self, unit: Unit, attr: str) -> None:
+        if not hasattr(unit, attr):
+            close = difflib.get_close_matches(attr, [name for name in dir(unit) if name[0] != "_"], 1)
+            hint = f"did you mean {close[0]!r}?" if close else "if it comes later, set it to None until then"
+            raise GraphError(f"{self.name}: unit {unit.name!r} has no attribute {attr!r}; {hint}")
+
+    def _lacks(self) -> list[str]:
+        # A unit may create the attribute in its own initialize(), so that comes first.
+        waiting = dict.fromkeys(
+            unit.name
+            for unit, _ in self._watched
+            if not unit._node.initialized
+            and unit._node.session is self._node.session
+            and not isinstance(unit, Workflow | AttributeCollector)
+        )
+        return super()._lacks() + [f"waits for {name!r}" for name in waiting]
+
+    def initialize(self, **kwargs: Any) -> bool | None:
+        for unit, attr in self._watched:
+            self._check(unit, attr)
+        self._checks_at_once = True
+        return None

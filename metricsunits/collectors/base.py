@@ -1,0 +1,107 @@
+"""`Collector`: a unit whose rows are merged, journalled and pickled."""
+
+from __future__ import annotations
+
+import numbers
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from metricsunits.errors import UsageError
+from metricsunits.graph.gates import Bool
+from metricsunits.graph.unit import Unit
+from metricsunits.store.rows import Layout, Outbox
+from metricsunits.store.schemas import OPEN_SPANS, columns_of
+
+if TYPE_CHECKING:
+    from metricsunits.graph.workflow import Workflow
+
+_STAMPED = frozenset({"slave", "attempt", "job"})
+_PLAIN = frozenset({bool, int, float, str, type(None)})
+
+
+def plain_value(value: Any) -> Any:
+    """`value` as None, bool, int, float or str, if it is one in kind or holds exactly one. Else itself."""
+    if type(value) in _PLAIN:
+        return value
+    if hasattr(value, "map_read"):
+        value.map_read()
+        return plain_value(value.mem)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if hasattr(value, "item") and all(size == 1 for size in getattr(value, "shape", (0,))):
+        value = value.item()
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real | Decimal):
+        return float(value)
+    return bool(value) if isinstance(value, Bool) else value
+
+
+class Collector(Unit):
+    """A unit that calls `record`. Its rows reach the master through hooks that a subclass need not write."""
+
+    _outbox: Outbox
+
+    def __init__(
+        self, workflow: Workflow, name: str | None = None, view_group: str | None = None, **kwargs: Any
+    ) -> None:
+        self._outbox = Outbox()
+        self._step = 0
+        self._is_text: dict[tuple[str, str], bool] = {}
+        super().__init__(workflow, name, view_group, **kwargs)
+
+    def record(self, table: str, /, **columns: Any) -> None:
+        """Append a row of numbers, text, truth values or None. `slave`, `attempt`, `job` and `step` are added."""
+        if not (isinstance(table, str) and table) or table == OPEN_SPANS:
+            raise UsageError(f"{self.name}: {table!r} cannot name a table")
+        kinds = columns_of(table)
+        row = {"step": self._step}
+        if "time_ns" in kinds:
+            row["time_ns"] = self._node.session.now_ns()
+        for column, value in columns.items():
+            row[column] = self._checked(table, column, plain_value(value), kinds.get(column))
+        self._outbox.queue(Layout(table)).append(row)
+
+    def _checked(self, table: str, column: str, value: Any, kind: type | None) -> Any:
+        """Refuse now what could not be stored later, when its line of code is long past."""
+        is_text = isinstance(value, str)
+        if column in _STAMPED:
+            problem = "is filled in by the collector"
+        elif value is None:
+            return None
+        elif type(value) not in _PLAIN:
+            problem = f"takes one number, text, truth value or None, not a {type(value).__name__}"
+        elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+            problem = f"takes 64-bit integers, not {value}"
+        elif kind and (is_text != (kind is str) or (kind is int and not float(value).is_integer())):
+            problem = f"holds {kind.__name__} values, not {value!r}"
+        elif self._is_text.setdefault((table, column), is_text) != is_text:
+            problem = f"held {'numbers' if is_text else 'text'} so far, and cannot take {value!r}"
+        else:
+            return value
+        raise UsageError(f"{self.name}: column {column!r} of table {table!r} {problem}")
+
+    def _fire(self) -> None:
+        # Our own collectors count their steps in run(), so that they also work when it is called directly.
+        step = self._step
+        self.run()
+        if self._step == step:
+            self._step += 1
+
+    def generate_data_for_master(self) -> Any:
+        """The rows that are new since the last call, or None."""
+        parcel = self._outbox.take(streamed=False)
+        return (self._node.session.job, parcel) if parcel else None
+
+    def apply_data_from_slave(self, data: Any, slave: Any) -> None:
+        if data is not None:
+            job, parcel = data
+            self._outbox.receive(parcel, str(getattr(slave, "id", slave)), job)
+
+    def _snapshot(self) -> dict[str, Any]:
+        # Rows are in the journal. Our own collectors have no other state on a master.
+        if type(self).__module__.startswith("metricsunits."):
+            return {}
+        return {name: value for name, value in super()._snapshot().items() if name != "_outbox"}

@@ -1,0 +1,1 @@
+"""`load`, a reader for each outside format, and the exports."""

@@ -1,0 +1,1 @@
+"""Units, workflows, gates and the job queue."""

@@ -1,0 +1,68 @@
+"""What a unit must offer, and the check that it does."""
+
+import inspect
+from typing import Any
+
+from zope.interface import Interface
+
+from metricsunits.errors import GraphError
+
+
+class IUnit(Interface):
+    """A node of a workflow."""
+
+    def initialize(**kwargs: Any) -> bool | None:
+        """Prepare to run. Return True to be asked again after the other units."""
+
+    def run() -> None:
+        """Do the unit's work once."""
+
+    def stop() -> None:
+        """Finish. Called once per process, however the run ended."""
+
+
+class IDistributable(Interface):
+    """The four hooks of one job, in the order of their calls, and the one for a lost slave."""
+
+    def generate_data_for_slave(slave: Any) -> Any:
+        """On the master: this unit's part of a new job, or None. May raise `NoMoreJobs`."""
+
+    def apply_data_from_master(data: Any) -> None:
+        """On the slave, before the graph runs."""
+
+    def generate_data_for_master() -> Any:
+        """On the slave, after the graph ran: this unit's part of the result, or None."""
+
+    def apply_data_from_slave(data: Any, slave: Any) -> None:
+        """On the master, at most once per job."""
+
+    def drop_slave(slave: Any) -> None:
+        """On the master: take back whatever this slave was given and has not returned."""
+
+
+_ARGUMENTS = {
+    name: each[name].getSignatureInfo()["required"] for each in (IUnit, IDistributable) for name in each
+}
+
+
+def verify(unit: Any, initialize_kwargs: dict[str, Any]) -> None:
+    """Raise `GraphError` unless each method of the interfaces can be called as the workflow will call it."""
+    for name, arguments in _ARGUMENTS.items():
+        method = getattr(unit, name)
+        if getattr(getattr(method, "__func__", None), "__module__", "").startswith("metricsunits."):
+            continue
+        wanted = (
+            f"{name}(self, **kwargs)"
+            if name == "initialize"
+            else f"{name}({', '.join(('self', *arguments))})"
+        )
+        try:
+            signature = inspect.signature(method)
+            signature.bind(*arguments, **(initialize_kwargs if name == "initialize" else {}))
+        except TypeError as error:
+            raise GraphError(f"unit {unit.name!r}: {name} cannot be called as {wanted}: {error}") from None
+        kinds = {parameter.kind for parameter in signature.parameters.values()}
+        if name == "initialize" and inspect.Parameter.VAR_KEYWORD not in kinds:
+            raise GraphError(f"unit {unit.name!r}: initialize must take any keyword, as {wanted} does")
+        if inspect.iscoroutinefunction(method) or inspect.isgeneratorfunction(method):
+            raise GraphError(f"unit {unit.name!r}: {name} must be a plain method, without async or yield")

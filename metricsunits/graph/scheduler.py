@@ -1,0 +1,105 @@
+"""One pass through a graph, from its start to its end, on one thread and without recursion."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from metricsunits.errors import GraphError, NoMoreJobs, UnitError
+
+if TYPE_CHECKING:
+    from metricsunits.graph.unit import Unit
+    from metricsunits.graph.workflow import Workflow
+
+
+class Pass:
+    def __init__(self, workflow: Workflow) -> None:
+        self._workflow = workflow
+        self._session = workflow._node.session
+        self._ready: deque[Unit] = deque([workflow.start_point])
+        # Signals to a Repeater or the end are held until nothing else is ready. Only then are their gates
+        # read, so that a side branch may still decide that this iteration was the last.
+        self._held: list[tuple[int, Unit]] = []
+        self._loops: dict[int, Unit] = {}
+        self._looped: set[int] = set()
+        self._heard: dict[int, set[int]] = {}
+        self._blocked: dict[int, Unit] = {}
+
+    def run(self) -> None:
+        session, end = self._session, self._workflow.end_point
+        while not session.stop_requested:
+            unit = self._ready.popleft() if self._ready else self._next_held()
+            if not unit.gate_skip:
+                self._fire(unit)
+            if unit is end:
+                return
+            for index in list(unit._node.targets):
+                target = session.units[index]
+                if target._fires_last:
+                    self._held.append((unit._node.index, target))
+                elif self._opens(target, unit._node.index):
+                    self._ready.append(target)
+
+    def _opens(self, target: Unit, source: int) -> bool:
+        node = target._node
+        if target.gate_block:
+            self._blocked[node.index] = target
+            return False
+        if len(node.sources) == 1 or target.ignores_gate:
+            return True
+        heard = self._heard.setdefault(node.index, set())
+        heard.add(source)
+        if len(heard) < len(node.sources):
+            return False
+        del self._heard[node.index]
+        return True
+
+    def _next_held(self) -> Unit:
+        held, self._held = self._held, []
+        self._loops |= {unit._node.index: unit for source, unit in held if self._opens(unit, source)}
+        end = self._workflow.end_point
+        if end._node.index in self._loops:
+            return end
+        if not self._loops:
+            raise self._stall()
+        index = next(iter(self._loops))
+        if index in self._looped and self._workflow.workflow is None:
+            self._session.iteration += 1
+        self._looped.add(index)
+        return self._loops.pop(index)
+
+    def _fire(self, unit: Unit) -> None:
+        span = self._session.span
+        try:
+            if span is None or unit._fires_last or unit is self._workflow.start_point:
+                unit._fire()
+            else:
+                with span(unit.name, "unit"):
+                    unit._fire()
+        except (NoMoreJobs, UnitError, Stalled):
+            raise
+        except Exception as error:
+            raise self._session.failure(unit, "run", error) from error
+
+    def _stall(self) -> Stalled:
+        units = self._session.units
+        reasons = []
+        for index, heard in self._heard.items():
+            missing = [
+                repr(units[source].name) for source in units[index]._node.sources if source not in heard
+            ]
+            reasons.append(f"{units[index].name!r} waits for {', '.join(missing)}")
+        reasons += [
+            f"{unit.name!r} is blocked by its gate" for unit in self._blocked.values() if unit.gate_block
+        ]
+        end = self._workflow.end_point
+        if end._node.index not in self._heard.keys() | self._blocked.keys():
+            sources = ", ".join(repr(units[source].name) for source in end._node.sources)
+            reasons.append(
+                f"{end.name!r} waits for {sources}" if sources else f"nothing links to {end.name!r}"
+            )
+        return Stalled(f"workflow {self._workflow.name!r} stalled before its end: {'; '.join(reasons)}")
+
+
+class Stalled(GraphError):
+    """No unit is ready, and the end was not reached."""

@@ -1,0 +1,271 @@
+"""`Unit`: a node of a workflow."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from zope.interface import implementer
+
+from metricsunits.errors import GraphError
+from metricsunits.graph import linking
+from metricsunits.graph.gates import Bool
+from metricsunits.graph.interfaces import IDistributable, IUnit
+from metricsunits.graph.session import Session
+
+if TYPE_CHECKING:
+    from metricsunits.graph.workflow import Workflow
+    from metricsunits.store.rows import Outbox
+
+_log = logging.getLogger("metricsunits.unit")
+
+
+@dataclass(eq=False)
+class Node:
+    """A unit's place in the graph, kept apart from the user's attributes.
+
+    Links are positions in `session.units`, so that a long chain pickles without recursion.
+    """
+
+    session: Session
+    workflow: Any
+    index: int
+    name: str = ""
+    sources: dict[int, None] = field(default_factory=dict)
+    targets: dict[int, None] = field(default_factory=dict)
+    gates: dict[str, Bool] = field(default_factory=dict)
+    attributes: dict[str, linking.AttributeLink] = field(default_factory=dict)
+    demanded: dict[str, None] = field(default_factory=dict)
+    initialized: bool = False
+    stopped: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "initialized": False, "stopped": False}
+
+
+class _Gate:
+    """An attribute that always holds a `Bool`, so that `<<=` works whatever was assigned."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, unit: Unit | None, cls: type) -> Any:
+        if unit is None:
+            return self
+        gates = unit._node.gates
+        if self._name not in gates:
+            gates[self._name] = Bool()
+        return gates[self._name]
+
+    def __set__(self, unit: Unit, value: object) -> None:
+        unit._node.gates[self._name] = value if isinstance(value, Bool) else Bool(value)
+
+
+@implementer(IUnit, IDistributable)
+class Unit:
+    """A node of a workflow. Every method of `IUnit` and `IDistributable` does nothing until overridden.
+
+    Further keywords are ignored, because VELES units pass all of theirs up.
+    """
+
+    gate_block = _Gate()
+    gate_skip = _Gate()
+    ignores_gate = _Gate()
+    has_data_for_slave: Any = True
+    negotiates_on_connect = False
+
+    _outbox: Outbox | None = None
+    _fires_last = False
+
+    def __init__(
+        self, workflow: Workflow | None, name: str | None = None, view_group: str | None = None, **kwargs: Any
+    ) -> None:
+        session = self._session_for(workflow)
+        self._node = Node(session, workflow, len(session.units))
+        self.name = name
+        session.units.append(self)
+        self.view_group = view_group
+        self.init_unpickled()
+
+    def _session_for(self, workflow: Workflow | None) -> Session:
+        if not hasattr(workflow, "_adopt"):
+            raise GraphError(f"{type(self).__name__}'s first argument must be its Workflow, not {workflow!r}")
+        assert workflow is not None
+        return workflow._node.session
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        """Unique in the outermost workflow: `outer/inner` for a unit in a nested one."""
+        parent = self._node.workflow
+        nested = parent is not None and parent._node.workflow is not None
+        return f"{parent.name}/{self._node.name}" if nested else self._node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        if name is not None and not (isinstance(name, str) and name):
+            raise GraphError(f"a unit's name must be text and not empty, not {name!r}")
+        parent = self._node.workflow
+        self._node.name = (name or type(self).__name__) if parent is None else parent._adopt(self, name)
+
+    @property
+    def workflow(self) -> Workflow:
+        return self._node.workflow
+
+    @property
+    def is_master(self) -> bool:
+        return self._node.session.role == "master"
+
+    @property
+    def is_slave(self) -> bool:
+        return self._node.session.role == "slave"
+
+    @property
+    def is_standalone(self) -> bool:
+        return self._node.session.role == "standalone"
+
+    # Control links
+
+    def link_from(self, *units: Unit) -> Self:
+        """Fire after all of `units`, and whatever this unit was linked from before."""
+        for unit in units:
+            if not isinstance(unit, Unit) or unit.workflow is not self.workflow or self.workflow is None:
+                raise GraphError(
+                    f"{self.name!r} can be linked only from units of its own workflow, not {unit!r}"
+                )
+            self._node.sources[unit._node.index] = None
+            unit._node.targets[self._node.index] = None
+        return self
+
+    def unlink_from(self, *units: Unit) -> Self:
+        for unit in units:
+            if unit.workflow is self.workflow:
+                self._node.sources.pop(unit._node.index, None)
+                unit._node.targets.pop(self._node.index, None)
+        return self
+
+    def unlink_all(self) -> Self:
+        """Remove the links to this unit and those from it."""
+        units = self._node.session.units
+        for index in list(self._node.targets):
+            units[index].unlink_from(self)
+        return self.unlink_from(*(units[index] for index in self._node.sources))
+
+    # Attribute links
+
+    def link_attrs(self, other: Any, *names: str | tuple[str, str], two_way: bool = False) -> Self:
+        """Make attributes follow those of `other`. Each of `names` is a shared name or `(mine, theirs)`."""
+        for name in names:
+            pair = (name, name) if isinstance(name, str) else name
+            if not (
+                isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(n, str) for n in pair)
+            ):
+                raise GraphError(
+                    f"unit {self.name!r}: link_attrs takes names or (mine, theirs), not {name!r}"
+                )
+            linking.link(self, pair[0], other, pair[1], two_way)
+        return self
+
+    def demand(self, *names: str) -> Self:
+        """Make the workflow's `initialize` fail if any of these attributes is still None by then."""
+        for name in names:
+            self._node.demanded[name] = None
+            if name not in self._node.attributes and not hasattr(self, name):
+                setattr(self, name, None)
+        return self
+
+    def _lacks(self) -> list[str]:
+        """Why this unit cannot be initialized yet, if it cannot."""
+        links = self._node.attributes
+        return [
+            f"demands {name!r}, which is None" + (f" (linked to {links[name]})" if name in links else "")
+            for name in self._node.demanded
+            if getattr(self, name, None) is None
+        ]
+
+    # IUnit
+
+    def initialize(self, **kwargs: Any) -> bool | None:
+        if lacking := self._lacks() if self._node.demanded else None:
+            raise GraphError(f"unit {self.name!r} {' and '.join(lacking)}")
+        return None
+
+    def run(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
+
+    def _fire(self) -> None:
+        """How the workflow runs this unit."""
+        self.run()
+
+    # IDistributable
+
+    def generate_data_for_slave(self, slave: Any) -> Any:
+        return None
+
+    def apply_data_from_master(self, data: Any) -> None:
+        pass
+
+    def generate_data_for_master(self) -> Any:
+        return None
+
+    def apply_data_from_slave(self, data: Any, slave: Any) -> None:
+        pass
+
+    def drop_slave(self, slave: Any) -> None:
+        pass
+
+    # Pickling
+
+    def init_unpickled(self) -> None:
+        """Build the attributes whose names end in `_`, which are not pickled. Runs at construction and on load."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in self.__dict__.items() if not name.endswith("_")}
+        # The node may be incomplete when this unit is loaded, as the two refer to each other.
+        return {**state, "_linked": list(self._node.attributes)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name in state.pop("_linked", ()):
+            linking.make_linkable(type(self), name)
+        self.__dict__.update(state)
+        self.init_unpickled()
+
+    def _snapshot(self) -> dict[str, Any]:
+        """What a resumed master needs of this unit, over what the workflow's factory builds."""
+        return {
+            name: value for name, value in self.__getstate__().items() if name not in ("_node", "_linked")
+        }
+
+    # Logging
+
+    def _say(self, level: int, message: object, args: tuple[object, ...], kwargs: dict[str, Any]) -> None:
+        name = self.name.replace("%", "%%") if args else self.name
+        _log.log(level, f"{name}: {message}", *args, **{"stacklevel": 3, **kwargs})
+
+    def debug(self, message: object, *args: object, **kwargs: Any) -> None:
+        self._say(logging.DEBUG, message, args, kwargs)
+
+    def info(self, message: object, *args: object, **kwargs: Any) -> None:
+        self._say(logging.INFO, message, args, kwargs)
+
+    def warning(self, message: object, *args: object, **kwargs: Any) -> None:
+        self._say(logging.WARNING, message, args, kwargs)
+
+    def error(self, message: object, *args: object, **kwargs: Any) -> None:
+        self._say(logging.ERROR, message, args, kwargs)
+
+
+class Repeater(Unit):
+    """The head of a loop: any signal fires it, once nothing else is ready."""
+
+    _fires_last = True
+
+    def __init__(self, workflow: Workflow, name: str | None = None, view_group: str | None = None) -> None:
+        super().__init__(workflow, name, view_group)
+        self.ignores_gate = True

@@ -1,0 +1,241 @@
+"""`Workflow`: a graph of units, which is itself a unit."""
+
+from __future__ import annotations
+
+import heapq
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from metricsunits.errors import GraphError, MetricsUnitsError, NoMoreJobs
+from metricsunits.graph.interfaces import verify
+from metricsunits.graph.scheduler import Pass
+from metricsunits.graph.session import Session
+from metricsunits.graph.unit import Unit
+
+if TYPE_CHECKING:
+    from metricsunits.store.results import Results
+
+_log = logging.getLogger(__name__)
+
+
+class _NoSuchUnit(GraphError, KeyError):
+    __str__ = Exception.__str__
+
+
+class _EndPoint(Unit):
+    _fires_last = True
+
+
+class Workflow(Unit):
+    """A graph that runs from `start_point` to `end_point`. Given a `workflow`, it is one unit of that one."""
+
+    def __init__(self, workflow: Workflow | None = None, name: str | None = None, **kwargs: Any) -> None:
+        self._members: dict[str, Unit] = {}
+        self._name_counts: dict[str, int] = {}
+        super().__init__(workflow, name, **kwargs)
+        self.start_point = Unit(self, "start_point")
+        self.end_point: Unit = _EndPoint(self, "end_point")
+
+    def _session_for(self, workflow: Workflow | None) -> Session:
+        return Session() if workflow is None else super()._session_for(workflow)
+
+    def _adopt(self, unit: Unit, name: str | None) -> str:
+        """Enter `unit` under `name` or a default one, and return the name."""
+        if name is None:
+            name = base = type(unit).__name__
+            while name in self._members:
+                self._name_counts[base] = self._name_counts.get(base, 1) + 1
+                name = f"{base}_{self._name_counts[base]}"
+        elif self._members.get(name, unit) is not unit:
+            raise GraphError(f"workflow {self.name!r} already has a unit named {name!r}")
+        self._members.pop(unit._node.name, None)
+        self._members[name] = unit
+        return name
+
+    def __getitem__(self, name: str) -> Unit:
+        if name in self._members:
+            return self._members[name]
+        for unit in self._walk():
+            if name in (unit.name, unit.name.removeprefix(f"{self.name}/")):
+                return unit
+        raise _NoSuchUnit(f"workflow {self.name!r} has no unit {name!r}; it has {', '.join(self._members)}")
+
+    def __contains__(self, unit: object) -> bool:
+        return any(unit is each or unit in (each.name, each._node.name) for each in self._walk())
+
+    def __iter__(self) -> Iterator[Unit]:
+        return iter(list(self._members.values()))
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def results(self) -> Results:
+        """The rows that this process has recorded or received so far."""
+        return self._node.session.results()
+
+    def _ordered(self) -> list[Unit]:
+        """The members, each after those that it is linked from. A loop is entered where it was first reached."""
+        members = {unit._node.index: unit for unit in self}
+        needs = {index: set(unit._node.sources) for index, unit in members.items()}
+        followers: dict[int, list[int]] = {index: list(unit._node.targets) for index, unit in members.items()}
+        for index, unit in members.items():
+            for link in unit._node.attributes.values():
+                source = link.source
+                if not needs[index] and isinstance(source, Unit) and source.workflow is self:
+                    needs[index].add(source._node.index)
+                    followers[source._node.index].append(index)
+        # By: still waiting for a source, not reached yet, age.
+        queue = [(bool(needs[index]), bool(needs[index]), 0, index) for index in members]
+        heapq.heapify(queue)
+        ordered: dict[int, Unit] = {}
+        while queue:
+            index = heapq.heappop(queue)[-1]
+            if index not in ordered:
+                ordered[index] = members[index]
+                for target in followers[index]:
+                    needs[target].discard(index)
+                    waiting = bool(needs[target]) and not members[target].ignores_gate
+                    heapq.heappush(queue, (waiting, False, len(queue) and len(ordered), target))
+        return list(ordered.values())
+
+    def _walk(self) -> Iterator[Unit]:
+        """All units at any depth, in dependency order."""
+        for unit in self._ordered():
+            yield unit
+            if isinstance(unit, Workflow):
+                yield from unit._walk()
+
+    def initialize(self, **kwargs: Any) -> bool | None:
+        """Initialize every unit that is not yet, passing `kwargs` to each."""
+        session = self._node.session
+        outermost = self.workflow is None
+        if outermost:
+            for unit in self._walk():
+                verify(unit, kwargs)
+        done = -1
+        while waiting := self._initialize_round(kwargs):
+            if not outermost:
+                return True  # What the members lack may come from outside this workflow.
+            before, done = done, sum(unit._node.initialized for unit in session.units) + len(session.units)
+            if done == before:
+                raise GraphError(f"cannot initialize: {'; '.join(self._excuses(waiting))}")
+        if outermost:
+            for unit in session.units:
+                for name, link in unit._node.attributes.items():
+                    if not hasattr(link.source, link.name):
+                        raise GraphError(f"{unit.name}.{name} is linked to {link}, which does not exist")
+        super().initialize()
+        self._node.initialized = outermost
+        return None
+
+    def _initialize_round(self, kwargs: dict[str, Any]) -> list[Unit]:
+        """Ask each uninitialized member once, and return those that still are."""
+        for unit in self._ordered():
+            if not unit._node.initialized and not unit._lacks() and not self._awaits_link(unit):
+                try:
+                    unit._node.initialized = unit.initialize(**kwargs) is not True
+                except MetricsUnitsError:
+                    raise
+                except Exception as error:
+                    raise self._node.session.failure(unit, "initialize", error) from error
+        return [unit for unit in self if not unit._node.initialized]
+
+    @staticmethod
+    def _awaits_link(unit: Unit) -> bool:
+        return any(
+            isinstance(link.source, Unit)
+            and not isinstance(link.source, Workflow)
+            and not link.source._node.initialized
+            and not hasattr(link.source, link.name)
+            for link in unit._node.attributes.values()
+        )
+
+    def _excuses(self, waiting: list[Unit]) -> Iterator[str]:
+        for unit in waiting:
+            inner = (
+                [each for each in unit if not each._node.initialized] if isinstance(unit, Workflow) else []
+            )
+            if inner and not unit._lacks():
+                yield from self._excuses(inner)
+            else:
+                own = "is linked to an attribute that is not set" if self._awaits_link(unit) else None
+                yield f"unit {unit.name!r} {' and '.join(unit._lacks()) or own or 'keeps asking to be retried'}"
+
+    def run(self) -> None:
+        """Initialize if needed, run to the end and stop. Nested in another workflow, only run to the end."""
+        if self.workflow is not None:
+            Pass(self).run()
+            return
+        with self._lifetime(), suppress(NoMoreJobs):
+            self._prepare()
+            self._run_once()
+
+    def _prepare(self) -> None:
+        if not all(unit._node.initialized for unit in self._node.session.units):
+            self.initialize()
+
+    def _run_once(self) -> None:
+        session = self._node.session
+        session.running, session.stop_requested = True, False
+        try:
+            Pass(self).run()
+        finally:
+            session.running = False
+            session.iteration += 1
+
+    @contextmanager
+    def _lifetime(self) -> Iterator[None]:
+        """However the block ends, stop the units and then end the recording."""
+        failure: BaseException | None = None
+        try:
+            yield
+        except BaseException as error:
+            failure = error
+        try:
+            try:
+                if not self._node.stopped:
+                    self._node.stopped = True
+                    self.stop()
+            finally:
+                Workflow.stop(self)  # An override may have failed, or not have called this one.
+        except BaseException as error:
+            if failure is None:
+                failure = error
+            else:
+                _log.error("%s", error)
+        self._node.session.finish(failure)
+        if failure is not None:
+            raise failure
+
+    def stop(self) -> None:
+        """Stop each unit that has not been, and raise the first failure. Within a run, end that run first."""
+        session = self._node.session
+        if session.running:
+            session.stop_requested = True
+            return
+        failures: list[BaseException] = []
+        for unit in self._walk():
+            if unit._node.stopped:
+                continue
+            unit._node.stopped = True
+            try:
+                unit.stop()
+            except KeyboardInterrupt as error:
+                failures.append(error)
+            except Exception as error:
+                failures.append(session.failure(unit, "stop", error))
+                failures[-1].__cause__ = error
+        for failure in failures[1:]:
+            _log.error("%s", failure)
+        if failures:
+            raise failures[0]
+
+    def _snapshot(self) -> dict[str, Any]:
+        built = ("_members", "_name_counts", "start_point", "end_point")
+        return {name: value for name, value in super()._snapshot().items() if name not in built}

@@ -1,0 +1,1 @@
+"""Table schemas, `Results`, the journal and the results pickle."""

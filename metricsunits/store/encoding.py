@@ -1,0 +1,77 @@
+"""Entries to Arrow batches.
+
+Arrays are built from buffers because `pyarrow.array` imports pandas where it is installed, which would
+cost the watched process half a second.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from metricsunits.store.rows import Column, Group, Labels, Layout
+from metricsunits.store.schemas import columns_of
+
+ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+
+
+def _bits(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _numbers(values: np.ndarray, null: np.ndarray) -> pa.Array:
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    validity = _bits(~null) if null.any() else None
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def _text(labels: Labels) -> pa.Array:
+    names = [name.encode(errors="backslashreplace") for name in labels.names]
+    offsets = np.cumsum([0, *map(len, names)], dtype=np.int32)
+    words = pa.StringArray.from_buffers(len(names), pa.py_buffer(offsets), pa.py_buffer(b"".join(names)))
+    codes = np.asarray(labels.codes, np.int32)
+    return pa.DictionaryArray.from_arrays(_numbers(np.maximum(codes, 0), codes < 0), words)
+
+
+def labels_of(values: Sequence[Any]) -> Labels:
+    """`values` as text, with None as null."""
+    names = [value for value in dict.fromkeys(values) if value is not None]
+    code = {None: -1, **{name: position for position, name in enumerate(names)}}
+    return Labels(np.fromiter(map(code.__getitem__, values), np.int32, len(values)), list(map(str, names)))
+
+
+def to_arrow(column: Column, kind: type | None = None) -> pa.Array:
+    """One column, of type `kind` or else of the narrowest type that holds all its values."""
+    if isinstance(column, Labels):
+        return _text(column)
+    if isinstance(column, np.ndarray):
+        kind = kind or {"b": bool, "f": float}.get(column.dtype.kind, int)
+        return _numbers(np.ma.getdata(column).astype(kind, copy=False), np.ma.getmaskarray(column))
+    kinds = set(map(type, column))
+    if kinds == {type(None)} and kind is None:
+        return pa.nulls(len(column))
+    kind = kind or next(widest for widest in (str, float, int, bool) if widest in kinds)
+    if kind is str:
+        return _text(labels_of(column))
+    if type(None) not in kinds:
+        return _numbers(np.array(column, kind), np.zeros(0, bool))
+    values = np.array([0 if value is None else value for value in column], kind)
+    return _numbers(values, np.array([value is None for value in column]))
+
+
+def encode(layout: Layout, groups: Sequence[Group], attempt: int) -> pa.RecordBatch:
+    """The rows of `groups`, each stamped with its origin."""
+    counts = [layout.count(group.entries) for group in groups]
+    slaves = labels_of([group.slave for group in groups])
+    jobs = np.repeat([-1 if group.job is None else group.job for group in groups], counts)
+    columns: dict[str, Column] = {
+        "slave": Labels(np.repeat(slaves.codes, counts), slaves.names),
+        "attempt": np.full(len(jobs), attempt),
+        "job": np.ma.masked_array(jobs, jobs < 0),
+        **layout.encode(list(chain.from_iterable(group.entries for group in groups))),
+    }
+    kinds = columns_of(layout.table)
+    arrays = [to_arrow(column, kinds.get(name)) for name, column in columns.items()]
+    return pa.RecordBatch.from_arrays(arrays, names=list(columns))

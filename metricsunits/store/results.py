@@ -1,0 +1,156 @@
+"""`Results`: the tables of one or more runs, whatever they were read from."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metricsunits.errors import UsageError
+from metricsunits.store.chunks import combine, never_ended
+from metricsunits.store.schemas import OPEN_SPANS, STANDARD
+
+
+class Source(Protocol):
+    """Some rows of one table."""
+
+    table: str
+
+    def chunks(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        """The rows in pieces, with at least those of `columns` that exist (None for all), and one column."""
+
+
+class InMemory:
+    """A source that is already a table."""
+
+    def __init__(self, table: str, rows: pa.Table) -> None:
+        self.table = table
+        self._rows = rows
+
+    def chunks(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        yield self._rows
+
+
+class Results:
+    """The tables of a run. `meta` holds plain facts about it; `complete` says whether it stopped cleanly.
+
+    `tables` maps a table's name to a `pyarrow.Table`, or to a dict of columns. Standard columns that are
+    left out read as null.
+    """
+
+    def __init__(
+        self,
+        tables: Mapping[str, Any] | None = None,
+        *,
+        meta: Mapping[str, Any] | None = None,
+        complete: bool = True,
+    ) -> None:
+        self.meta: dict[str, Any] = dict(meta or {})
+        self.complete = complete
+        self._sources: list[Source] = [
+            InMemory(name, pa.table(rows)) for name, rows in (tables or {}).items()
+        ]
+
+    @property
+    def table_names(self) -> list[str]:
+        """The standard tables, then any others."""
+        return [*STANDARD, *sorted({source.table for source in self._sources} - {*STANDARD, OPEN_SPANS})]
+
+    def table(self, name: str, /, **equals: Any) -> pa.Table:
+        """The rows of table `name`, of every attempt, whose columns have the given values (None for null)."""
+        if name not in self.table_names:
+            raise UsageError(f"there is no table {name!r}; there are {', '.join(self.table_names)}")
+        rows = select(self, name)
+        for column, value in equals.items():
+            if column not in rows.column_names:
+                raise UsageError(f"table {name!r} has no column {column!r}: {', '.join(rows.column_names)}")
+            try:
+                rows = rows.filter(
+                    pc.is_null(rows[column]) if value is None else pc.equal(rows[column], value)
+                )
+            except (pa.ArrowException, TypeError, OverflowError) as error:
+                kind = rows[column].type
+                raise UsageError(f"column {column!r} holds {kind}, which cannot equal {value!r}") from error
+        return rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Open journal files do not pickle; their rows do.
+        tables = {name: select(self, name) for name in self.table_names}
+        return Results, (tables,), {"meta": self.meta, "complete": self.complete}
+
+    def __repr__(self) -> str:
+        rows = ", ".join(f"{name}: {count:,}" for name, count in row_counts(self).items() if count)
+        return f"<Results, {'complete' if self.complete else 'incomplete'}; {rows or 'no rows'}>"
+
+    def _repr_html_(self) -> str:
+        lines = [["table", "rows", "slaves", "steps", "columns"]]
+        for name in self.table_names:
+            rows = select(self, name, ["slave", "step"])
+            if rows.num_rows:
+                first, last = pc.min_max(rows["step"]).as_py().values()
+                slaves = sorted(pc.unique(rows["slave"]).drop_null().to_pylist())
+                shown = ", ".join(slaves[:8]) + (f" and {len(slaves) - 8} more" if len(slaves) > 8 else "")
+                columns = combine(name, [next(chunks(self, name)).slice(0, 0)]).column_names
+                steps = "" if first is None else f"{first:,} to {last:,}"
+                lines.append([name, f"{rows.num_rows:,}", shown, steps, ", ".join(columns)])
+        body = ""
+        for number, line in enumerate(lines):
+            tag = "td" if number else "th"
+            cells = "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in line)
+            body += f"<tr>{cells}</tr>"
+        state = "complete" if self.complete else "incomplete"
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore"><caption>Results, {state}</caption>{body}</table>'
+        )
+
+
+def from_sources(sources: Iterable[Source], *, meta: Mapping[str, Any], complete: bool) -> Results:
+    results = Results(meta=meta, complete=complete)
+    results._sources = list(sources)
+    return results
+
+
+def merge(parts: Sequence[Results]) -> Results:
+    """All rows of all `parts`. In `meta`, lists are joined, and of other values the first stands."""
+    meta: dict[str, Any] = {}
+    for part in parts:
+        for key, value in part.meta.items():
+            if isinstance(value, list) and isinstance(meta.get(key), list):
+                meta[key] = meta[key] + value
+            else:
+                meta.setdefault(key, value)
+    sources = (source for part in parts for source in part._sources)
+    return from_sources(sources, meta=meta, complete=all(part.complete for part in parts))
+
+
+def chunks(results: Results, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """A table in raw pieces, for readers that must not hold all of it. `combine` gives them one schema."""
+
+    def stored(table: str, wanted: Sequence[str] | None) -> Iterator[pa.Table]:
+        for source in results._sources:
+            if source.table == table:
+                yield from source.chunks(wanted)
+
+    yield from stored(name, columns)
+    if name == "spans" and (opened := list(stored(OPEN_SPANS, None))):
+        yield never_ended(opened, lambda wanted: stored("spans", wanted))
+
+
+def select(
+    results: Results, name: str, columns: Sequence[str] | None = None, *, encoded: bool = False
+) -> pa.Table:
+    """Some columns of a table, of every attempt; only those are decoded. A missing table is empty.
+
+    With `encoded`, text columns are dictionary arrays and every column is one chunk.
+    """
+    return combine(name, list(chunks(results, name, columns)), columns, encoded=encoded)
+
+
+def row_counts(results: Results) -> dict[str, int]:
+    return {
+        name: sum(chunk.num_rows for chunk in chunks(results, name, ["attempt"]))
+        for name in results.table_names
+    }

@@ -1,0 +1,27 @@
+"""The columns of the standard tables, as plain Python types so that slaves need not import Arrow."""
+
+COMMON: dict[str, type] = {"slave": str, "attempt": int, "job": int, "step": int}
+
+STATISTICS: dict[str, type] = {
+    **dict.fromkeys(("delta", "delta_l2", "abs", "l2", "mean", "std", "min", "max"), float),
+    **dict.fromkeys(("size", "zeros", "nans", "infs", "unchanged", "checksum"), int),
+}
+
+STANDARD: dict[str, dict[str, type]] = {
+    "arrays": {**COMMON, "unit": str, "attr": str, "time_ns": int, **STATISTICS},
+    "scalars": {**COMMON, "name": str, "value": float, "time_ns": int},
+    "spans": {
+        **COMMON,
+        **{"lane": str, "name": str, "kind": str},
+        **{"start_ns": int, "end_ns": int, "minibatch": int, "chunk": int},
+    },
+    "system": {**COMMON, "node": str, "dimension": str, "name": str, "value": float, "time_ns": int},
+}
+
+# Spans that were still running at some flush. Readers see those that never ended, as part of `spans`.
+OPEN_SPANS = "spans.open"
+
+
+def columns_of(table: str) -> dict[str, type]:
+    """The columns that `table` always has. Any table may have more."""
+    return STANDARD.get("spans" if table == OPEN_SPANS else table, COMMON)

@@ -1,0 +1,1 @@
+"""Terminal output, pictures and HTML."""

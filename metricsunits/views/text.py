@@ -1,0 +1,24 @@
+"""Users' text made safe to show, and the console that shows it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def printable(text: object, *, lines: bool = False) -> str:
+    """`text` with each control character spelt out, so that it cannot steer a terminal or break a picture."""
+    kept = "\n" if lines else ""
+    return "".join(each if each.isprintable() or each in kept else ascii(each)[1:-1] for each in str(text))
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that reads no markup. Into a pipe it does not wrap, so that a name can be searched for."""
+    from rich.console import Console
+
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = 10_000
+    return made
