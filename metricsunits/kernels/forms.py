@@ -1,0 +1,99 @@
+"""Describe the memory of an ndarray or a tensor. Tensors are known by their methods alone."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metricsunits.errors import UsageError
+from metricsunits.kernels.records import ITEMSIZES
+
+
+class Unmeasurable(UsageError):
+    """A value that has no statistics. The message goes on from its name; `index` is its place in the step."""
+
+    index = 0
+
+
+class Form(NamedTuple):
+    """All about an array but where it is and what it holds. Strides are in bytes."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    swapped: bool = False
+
+    def walk(self) -> list[int]:
+        """Extent and stride of the fewest axes that give C order, innermost first; none if in order."""
+        itemsize = ITEMSIZES[self.dtype]
+        axes: list[int] = []
+        for extent, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if axes and stride == axes[-2] * axes[-1]:
+                axes[-2] *= extent
+            elif extent != 1:
+                axes += extent, stride
+        axes = axes or [1, itemsize]
+        return [] if axes[1:] == [itemsize] and not self.swapped else axes
+
+
+def form_of_array(array: np.ndarray[Any, Any]) -> Form:
+    return Form(_name_of(array.dtype), array.shape, array.strides, not array.dtype.isnative)
+
+
+def form_of_tensor(tensor: Any) -> Form:
+    dtype = _name_of(tensor.dtype)
+    return Form(dtype, tuple(tensor.shape), tuple(stride * ITEMSIZES[dtype] for stride in tensor.stride()))
+
+
+@functools.lru_cache(maxsize=64)
+def _name_of(dtype: Any) -> str:
+    name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    if name not in ITEMSIZES:
+        raise Unmeasurable(f"has dtype {dtype}; only bool, integers and floats of 16 to 64 bits are measured")
+    return name
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(type(value), "data_ptr")
+
+
+def lies_in_memory(tensor: Any) -> bool:
+    """Whether `data_ptr` and `stride` describe the tensor's values in this process's memory."""
+    try:
+        # The storage's pointer, not the tensor's: sharded training frees a storage under its views.
+        return bool(tensor.is_cpu and not tensor.is_neg() and tensor.untyped_storage().data_ptr())
+    except (RuntimeError, ValueError):  # Sparse, lazy, or a subclass that wraps other tensors.
+        return False
+
+
+def readable(value: Any) -> Any:
+    """`value` as an ndarray, as a tensor that lies in memory, or as None if it holds no elements."""
+    if isinstance(value, np.generic | int | float):  # Arithmetic turns a 0-d array into a scalar.
+        value = np.asarray(value)
+    if issubclass(type(value), np.ndarray):
+        return value if value.size else None
+    if is_tensor(value):
+        return _readable_tensor(value)
+    if value is None:
+        return None
+    raise Unmeasurable(f"holds a {type(value).__name__}, not an ndarray, an Array or a tensor")
+
+
+def _readable_tensor(tensor: Any) -> Any:
+    if hasattr(tensor, "materialize") or tensor.is_meta:  # A lazy parameter has no shape yet.
+        return None
+    if tensor.is_nested:
+        raise Unmeasurable("is a nested tensor, which has no one shape")
+    if not lies_in_memory(tensor):
+        try:
+            tensor = tensor.detach()
+            tensor = (tensor.to_local() if hasattr(tensor, "to_local") else tensor).to_dense()
+            if not tensor.untyped_storage().nbytes():
+                return None
+            tensor = tensor.cpu().resolve_neg()
+        except RuntimeError as error:
+            raise Unmeasurable(f"is a {type(tensor).__name__} whose elements cannot be read") from error
+        if not lies_in_memory(tensor):
+            raise Unmeasurable(f"is a {type(tensor).__name__} whose elements cannot be read")
+    return tensor if math.prod(tensor.shape) else None

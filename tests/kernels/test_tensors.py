@@ -1,0 +1,74 @@
+import weakref
+
+import numpy as np
+import pytest
+
+from metricsunits.kernels.forms import Unmeasurable
+from metricsunits.kernels.meter import Meter
+from tests.kernels.reference import DTYPES, assert_right, measure, rows_of, sample
+
+torch = pytest.importorskip("torch")
+
+
+def tensor_of(array):
+    return torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_tensor_measures_as_its_array_does(dtype):
+    before, after = sample(dtype, (40, 50), seed=1), sample(dtype, (40, 50), seed=2)
+    assert measure(tensor_of(after), tensor_of(before)) == measure(after, before)
+    assert measure(tensor_of(after)[3:, ::2].T, before[3:, ::2].T) == measure(
+        after[3:, ::2].T, before[3:, ::2].T
+    )
+
+
+def test_channels_last_sparse_and_negated_views_measure_as_their_values():
+    dense = tensor_of(sample("float32", (4, 3, 5, 5)))
+    negated = torch.complex(dense, -dense).conj().imag
+    assert negated.is_neg()
+    for tensor in dense.contiguous(memory_format=torch.channels_last), negated:
+        assert measure(tensor, dense) == measure(dense, dense)
+    assert measure(dense.abs().to_sparse()) == measure(dense.abs())
+
+
+def test_a_parameter_is_followed_when_its_memory_is_replaced():
+    meter, parameter = Meter(1, keeps_copies=False), torch.nn.Parameter(torch.ones(3, 3))
+    for data in (
+        torch.rand(3, 3),
+        torch.rand(3, 3),
+        torch.rand(3, 3).T,
+        torch.rand(3, 3).half(),
+        torch.rand(2),
+    ):
+        parameter.data = data
+        assert_right(rows_of(meter, parameter)[0], data.numpy())
+
+
+def test_tensors_without_elements_are_passed_over():
+    meter, flat = Meter(1, keeps_copies=False), torch.ones(100)
+    view = flat[50:]
+    assert rows_of(meter, view)["size"] == 50
+    flat.untyped_storage().resize_(0)
+    lazy = torch.nn.LazyLinear(3).weight
+    for tensor in view, lazy, torch.ones(50, device="meta"), torch.ones(0, 3), torch.ones(5)[:0]:
+        rows_of(meter, torch.nn.Parameter(torch.ones(50)))
+        assert rows_of(meter, tensor)["size"] == 0
+
+
+def test_no_tensor_or_graph_is_kept_alive():
+    meter, output = Meter(1, keeps_copies=True), torch.ones(5, requires_grad=True) * 2
+    rows_of(meter, output)
+    assert rows_of(meter, output)["abs"] == 10
+    alive = weakref.ref(output), weakref.ref(output.untyped_storage())
+    del output
+    assert [reference() for reference in alive] == [None, None]
+
+
+def test_tensors_that_cannot_be_read_are_refused():
+    with pytest.raises(Unmeasurable, match="complex64"):
+        measure(torch.ones(2, dtype=torch.complex64))
+    with pytest.raises(Unmeasurable, match="nested"):
+        measure(torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged))
+    with pytest.raises(Unmeasurable, match="cannot be read"):
+        torch.vmap(measure)(torch.ones(2, 2))
