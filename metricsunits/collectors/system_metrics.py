@@ -1,0 +1,112 @@
+"""`SystemMetrics`: what the machine and this process were doing, sampled in the background."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import time
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from metricsunits.collectors import _probes
+from metricsunits.collectors._cgroups import ContainerCpu, ContainerMemory
+from metricsunits.collectors._once_per_host import HostClaims, SampleOutbox
+from metricsunits.collectors._sampler import ROWS, SHORTEST_SECONDS, Sample, Sampler, SamplerThread
+from metricsunits.collectors.base import Collector
+from metricsunits.errors import UsageError
+
+if TYPE_CHECKING:
+    from metricsunits.graph.workflow import Workflow
+
+# How long the run waits for a probe that may never answer.
+_START_PATIENCE_SECONDS = 0.5
+_STOP_PATIENCE_SECONDS = 2.0
+
+
+class SystemMetrics(Collector):
+    """Samples into the table `system` each `interval` seconds, from `initialize` to `stop`. It needs no link."""
+
+    _outbox: SampleOutbox
+
+    def __init__(
+        self,
+        workflow: Workflow,
+        interval: float = 1.0,
+        *,
+        name: str | None = None,
+        view_group: str | None = None,
+    ) -> None:
+        if not (isinstance(interval, numbers.Real) and 0 < interval < math.inf):
+            raise UsageError(
+                f"SystemMetrics: interval must be a positive number of seconds, not {interval!r}"
+            )
+        super().__init__(workflow, name, view_group)
+        self._interval = max(float(interval), SHORTEST_SECONDS)
+        self._outbox = SampleOutbox()
+
+    def init_unpickled(self) -> None:
+        super().init_unpickled()
+        self._threads_: list[SamplerThread] = []
+        self._claims_ = HostClaims()
+        self._pid_: int | None = None  # Of the process that is sampling.
+
+    def _probe_groups(self) -> list[list[_probes.Probe]]:
+        """A thread each, so that a driver that hangs stalls only the GPUs' rows."""
+        import psutil
+
+        session, root = self._node.session, Path("/")
+        groups: list[list[_probes.Probe]] = [
+            [
+                _probes.OwnProcess(psutil, lambda: session.slave),
+                *(probe(psutil) for probe in (_probes.Cores, _probes.Memory, _probes.Disks, _probes.Network)),
+                ContainerCpu(root),
+                ContainerMemory(root),
+            ]
+        ]
+        with suppress(ImportError):
+            groups.append([_probes.Gpus(import_module("pynvml"))])
+        return groups
+
+    def initialize(self, **kwargs: Any) -> bool | None:
+        super().initialize(**kwargs)
+        if self._pid_ == os.getpid():
+            return None
+        self._pid_, self._threads_, self._claims_ = os.getpid(), [], HostClaims()
+        try:
+            for probes in self._probe_groups():
+                sampler = Sampler(probes, os.uname().nodename, self._node.session.now_ns, self.warning)
+                thread = SamplerThread(sampler, self._interval, self._keep)
+                thread.start()
+                self._threads_.append(thread)
+            # The baseline should precede the work, or a short run would be measured after its end.
+            self._threads_[0].ready.wait(_START_PATIENCE_SECONDS)
+        except Exception as error:  # Such as a limit on threads.
+            self.warning(f"cannot start sampling ({type(error).__name__}: {error}); the run goes on")
+        return None
+
+    def _keep(self, sample: Sample) -> None:
+        recorder = self._node.session.recorder
+        if self._pid_ is None:  # A hung probe has answered after the end.
+            return
+        if recorder and self.is_standalone and not self._claims_.holds(recorder.journal.folder, sample):
+            return
+        if self._outbox.admits(sample):
+            self._outbox.queue(ROWS).append(sample)
+
+    def stop(self) -> None:
+        if self._pid_ != os.getpid():  # Never started, or a forked child, which has none of the threads.
+            return
+        deadline = time.monotonic() + _STOP_PATIENCE_SECONDS
+        for thread in self._threads_:
+            thread.finish.set()
+        try:
+            for thread in self._threads_:
+                thread.join(max(deadline - time.monotonic(), 0))
+        finally:
+            self._pid_ = None
+            self._claims_.release()
+        if any(thread.is_alive() for thread in self._threads_):
+            self.warning("a probe does not answer, so its last samples are missing")
