@@ -1,0 +1,44 @@
+"""`metricsunits diagnose`."""
+
+from typing import Annotated
+
+import typer
+
+from metricsunits.cli.common import AsJson, Paths, print_json
+from metricsunits.errors import UsageError
+
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--threshold",
+        metavar="RULE.NAME=NUMBER",
+        help="Change a rule's limit, as in loader-starved.share=0.25. May be repeated.",
+    ),
+]
+
+
+def parse_thresholds(options: list[str] | None) -> dict[str, float]:
+    changes = {}
+    for option in options or []:
+        name, _, value = option.partition("=")
+        try:
+            changes[name.strip()] = float(value)
+        except ValueError:
+            raise UsageError(f"--threshold takes RULE.NAME=NUMBER, not {option!r}") from None
+    return changes
+
+
+def diagnose(paths: Paths, threshold: Thresholds = None, as_json: AsJson = False) -> None:
+    """Name what went wrong in a run. Exits with 1 on a warning or worse."""
+    from metricsunits.analysis import diagnose as analysis
+    from metricsunits.formats.loading import load
+    from metricsunits.views.findings import print_findings
+
+    changes = parse_thresholds(threshold)
+    diagnosis = analysis.diagnose(load(*paths), changes)
+    (print_json if as_json else print_findings)(diagnosis)
+    raise typer.Exit(int(analysis.has_warning(diagnosis)))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(diagnose)
