@@ -1,0 +1,167 @@
+"""The rows of `arrays` or `scalars` as named curves on one axis, for the summary, pictures and report."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metricsunits.analysis.thinning import least_in
+from metricsunits.errors import UsageError
+
+PLACE = ["slave", "job", "step"]
+
+# What can be drawn, and what it means. The last three are ratios of two columns.
+MEANINGS = {
+    "delta": "L1 norm of the change",
+    "delta_l2": "L2 norm of the change",
+    "abs": "L1 norm",
+    "l2": "L2 norm",
+    "mean": "mean",
+    "std": "standard deviation",
+    "min": "least element",
+    "max": "greatest element",
+    "size": "elements",
+    "zeros": "zero elements",
+    "nans": "NaN elements",
+    "infs": "infinite elements",
+    "unchanged": "unchanged elements",
+    "update_ratio": "delta_l2 / l2",
+    "zero_share": "zeros / size",
+    "unchanged_share": "unchanged / size",
+}
+_RATIOS = {
+    "update_ratio": ("delta_l2", "l2"),
+    "zero_share": ("zeros", "size"),
+    "unchanged_share": ("unchanged", "size"),
+}
+# A job that holds several steps is cut into at most this many positions.
+_MOST_TICKS = 1 << 20
+
+
+def columns_for(statistics: Iterable[str]) -> list[str]:
+    """The columns of `arrays` that curves of these statistics are made from."""
+    columns = [*PLACE, "unit", "attr"]
+    for statistic in statistics:
+        if statistic not in MEANINGS:
+            raise UsageError(f"there is no statistic {statistic!r}; there are {', '.join(MEANINGS)}")
+        columns += _RATIOS.get(statistic, [statistic])
+    return list(dict.fromkeys(columns))
+
+
+def natural(name: str | None) -> list[str | tuple[int, str]]:
+    """A sort key that puts rank2 before rank10."""
+    parts = re.split(r"([0-9]+)", name or "")
+    return [(len(part), part) if number % 2 else part for number, part in enumerate(parts)]
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether `name` is `pattern` itself, as a name with brackets may be, or fits it as a glob."""
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def matching(names: Sequence[str], patterns: str | Iterable[str] | None, what: str) -> np.ndarray:
+    """Which of `names` fit any of the glob `patterns`; all, if there is none. Each must fit some name."""
+    patterns = [patterns] if isinstance(patterns, str) else list(patterns or [])
+    chosen = np.full(len(names), not patterns)
+    for pattern in patterns:
+        fitting = np.array([matches(name, pattern) for name in names], bool)
+        if not fitting.any():
+            some = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+            raise UsageError(f"no {what} matches {pattern!r}; there are {some or 'none'}")
+        chosen |= fitting
+    return chosen
+
+
+def groups(*columns: pa.ChunkedArray | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, numbered in order of appearance, and each group's first row. Null is a value too."""
+    key = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        if isinstance(column, np.ndarray):
+            codes = column.astype(np.int64)
+        elif pa.types.is_dictionary(column.type):
+            codes = column.combine_chunks().indices.fill_null(-1).to_numpy().astype(np.int64)
+        else:
+            codes = _numbered(column.combine_chunks())
+        codes -= codes.min(initial=0)
+        if int(key.max(initial=0) + 1) * int(codes.max(initial=0) + 1) >= 1 << 62:
+            key, codes = _numbered(pa.array(key)), _numbered(pa.array(codes))
+        key = key * (codes.max(initial=0) + 1) + codes
+    key = _numbered(pa.array(key))
+    # Numbers rise by one at each group's first row, and nowhere else.
+    return key, np.flatnonzero(np.diff(np.maximum.accumulate(key), prepend=-1))
+
+
+def _numbered(values: pa.Array) -> np.ndarray:
+    return pc.dictionary_encode(values, null_encoding="encode").indices.to_numpy().astype(np.int64)
+
+
+def numbers(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """A column as floats, with NaN for null, and where it is not null."""
+    return column.cast(pa.float64(), safe=False).to_numpy(), column.is_valid().to_numpy()
+
+
+class Curves:
+    """Rows with the columns `PLACE`, told apart by name and slave and put in the order of the run.
+
+    `keys`, `names` and `slaves` list what there is, and `name` and `slave` give each row's place in those
+    lists. A row's `position` is a whole number, of which `ticks` make one `axis`: a job, a step or a record.
+    """
+
+    def __init__(self, rows: pa.Table, *name_columns: str) -> None:
+        self.rows = rows
+        self.name, first = groups(*(rows[column] for column in name_columns))
+        self.keys = rows.select(name_columns).take(first).to_pylist()
+        self.names = [".".join(filter(None, key.values())) or "(unnamed)" for key in self.keys]
+        slave, first = groups(rows["slave"])
+        found = [name or "(unnamed)" for name in rows["slave"].take(first).to_pylist()]
+        order = sorted(range(len(found)), key=lambda number: natural(found[number]))
+        self.slaves = [found[number] for number in order]
+        self.slave = np.argsort(order)[slave]
+        self.axis, self.position, self.ticks = self._axis()
+
+    def _axis(self) -> tuple[str, np.ndarray, int]:
+        job, step = self.rows["job"], self.rows["step"]
+        if step.null_count == 0:
+            steps = step.to_numpy()
+        else:  # Then only the order of the rows is known.
+            line, first = groups(self.name, self.slave)
+            order = np.argsort(line, kind="stable")
+            steps = np.empty_like(line)
+            steps[order] = (
+                np.arange(len(line)) - np.searchsorted(line[order], np.arange(len(first)))[line[order]]
+            )
+            steps = np.where(step.is_valid().to_numpy(), step.fill_null(0).to_numpy(), steps)
+        if job.null_count or len(job.unique()) < 2:
+            return "step" if step.null_count < max(len(step), 1) else "record", steps, 1
+        # Each slave counts its own steps, so only jobs order the run. A job's steps are spread over it.
+        jobs = job.to_numpy()
+        part, first = groups(jobs, self.slave, self.name)
+        into = steps - steps[least_in(part, steps, len(first))][part]
+        lengths = into[least_in(part, -into, len(first))] + 1
+        ticks = min(int(lengths.max()), _MOST_TICKS)
+        return "job", jobs * ticks + into * ticks // lengths[part], ticks
+
+    def values(self, statistic: str) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that have this statistic, and their values."""
+        if statistic in _RATIOS:
+            (above, has_above), (below, has_below) = (numbers(self.rows[each]) for each in _RATIOS[statistic])
+            with np.errstate(all="ignore"):  # An array of zeros has no ratio, which is not a NaN of the run.
+                values, valid = above / below, has_above & has_below & (below != 0)
+        else:
+            values, valid = numbers(self.rows[statistic])
+        rows = np.flatnonzero(valid)
+        return rows, values if len(rows) == len(values) else values[rows]
+
+    def place(self, row: int) -> dict[str, object]:
+        """The slave, job and step of one row."""
+        return {column: self.rows[column][row].as_py() for column in PLACE}
+
+
+def scalar_curves(rows: pa.Table) -> list[Curves]:
+    """The rows of `scalars`, in one set of curves for each axis: the master's own values have no job."""
+    in_job = rows["job"].is_valid()
+    parts = (rows.filter(chosen) for chosen in (in_job, pc.invert(in_job)))
+    return [Curves(part, "name") for part in parts if part.num_rows]

@@ -1,0 +1,184 @@
+"""What a run holds, in a few figures for each array and scalar."""
+
+from collections.abc import Iterable, Iterator
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from metricsunits.analysis import whole
+from metricsunits.analysis.curves import PLACE, Curves, matching, numbers, scalar_curves
+from metricsunits.analysis.thinning import Buckets, extremes, least_in
+from metricsunits.store.attempts import current
+from metricsunits.store.results import Results, chunks, row_counts
+
+TREND_POINTS = 20
+# An array is followed by the first of these that it has.
+LEADING = ("delta", "l2", "abs")
+
+
+def summary(results: Results, *, arrays: str | Iterable[str] | None = None) -> dict[str, Any]:
+    """The state of a run, and figures for each array and scalar, as plain values.
+
+    `rows` and `slaves` count every attempt; the figures leave out what a later attempt redid. `arrays` are
+    glob patterns that choose arrays by name.
+    """
+    figures = _arrays(results)
+    chosen = compress(figures, matching([each["name"] for each in figures], arrays, "array"))
+    return {**facts(results), "arrays": list(chosen), "scalars": list(_scalars(results))}
+
+
+def facts(results: Results) -> dict[str, Any]:
+    """The part of the summary that is about the whole run."""
+    attempts = _attempts(results)
+    return {
+        "complete": results.complete,
+        "slaves": _slaves(results),
+        "rows": row_counts(results),
+        "attempts": attempts,
+        "error": attempts[-1]["error"] if attempts else None,
+        "rows_not_written": sum(attempt["rows_not_written"] for attempt in attempts),
+        "notes": [str(note) for note in _listed(results, "notes")],
+    }
+
+
+def _listed(results: Results, key: str) -> list[Any]:
+    return found if isinstance(found := results.meta.get(key), list) else []
+
+
+def _slaves(results: Results) -> list[str]:
+    """Those that recorded work. System samples are none, and a master that has slaves is not one."""
+    found: set[str] = set()
+    for name in results.table_names:
+        for chunk in chunks(results, name, ["slave"]) if name != "system" else ():
+            if "slave" in chunk.column_names:
+                found.update(map(str, chunk["slave"].unique().drop_null().to_pylist()))
+    return sorted(found - {"master"})
+
+
+def _attempts(results: Results) -> list[dict[str, Any]]:
+    writers: dict[int, list[dict[str, Any]]] = {}
+    for writer in _listed(results, "writers"):
+        if isinstance(writer, dict) and isinstance(writer.get("attempt"), int):
+            writers.setdefault(writer["attempt"], []).append(writer)
+    attempts = []
+    for attempt, records in sorted(writers.items()):
+        statuses = [record.get("status") or "unfinished" for record in records]
+        started, stopped, lost = (
+            [record[key] for record in records if isinstance(record.get(key), int)]
+            for key in ("started_ns", "stopped_ns", "rows_not_written")
+        )
+        timed = started and len(stopped) == len(records)
+        worst = (status for status in ("failed", "interrupted", "unfinished") if status in statuses)
+        attempts.append(
+            {
+                "attempt": attempt,
+                "status": next(worst, "complete"),
+                "started_ns": min(started, default=None),
+                "seconds": (max(stopped) - min(started)) / 1e9 if timed else None,
+                "error": next((str(record["error"]) for record in records if record.get("error")), None),
+                "rows_not_written": sum(lost),
+            }
+        )
+    return attempts
+
+
+def leading(curves: Curves) -> tuple[list[str | None], np.ndarray, np.ndarray]:
+    """Each array's leading statistic, the rows that have it, and their values."""
+    chosen: list[str | None] = [None] * len(curves.names)
+    values, has = np.zeros(len(curves.name)), np.zeros(len(curves.name), bool)
+    for statistic in LEADING:
+        column, valid = numbers(curves.rows[statistic])
+        valid = valid & np.array([each is None for each in chosen], bool)[curves.name]
+        values, has = np.where(valid, column, values), has | valid
+        for number in np.flatnonzero(np.bincount(curves.name[valid])):
+            chosen[number] = statistic
+    return chosen, np.flatnonzero(has), values[has]
+
+
+def _arrays(results: Results) -> list[dict[str, Any]]:
+    rows = current(results, "arrays", [*whole.NEEDED, "job", *LEADING], encoded=True)
+    curves = Curves(whole.merged(results, rows), "unit", "attr")
+    # Merging drops rows, so NaNs are looked for in all of them.
+    unmerged = curves if curves.rows is rows else Curves(rows, "unit", "attr")
+    broken = np.zeros(len(rows), bool)
+    for column in (*LEADING, "nans", "infs"):
+        values, valid = numbers(rows[column])
+        broken |= valid & (~np.isfinite(values) if column in LEADING else values > 0)
+    statistics, having, values = leading(curves)
+    latest = least_in(curves.name, -curves.position, len(curves.names))
+    norms = curves.rows.select(["size", *LEADING]).take(latest).to_pylist()
+    figures = {
+        tuple(key.values()): {**last, "statistic": statistic, **course}
+        for key, last, statistic, course in zip(
+            curves.keys, norms, statistics, _courses(curves, having, values), strict=True
+        )
+    }
+    nothing = dict.fromkeys(["size", *LEADING, "statistic"]) | _NO_COURSE | {"axis": curves.axis}
+    return [
+        {"name": name, **key, **figures.get(tuple(key.values()), nothing), **found}
+        for name, key, found in zip(unmerged.names, unmerged.keys, _non_finite(unmerged, broken), strict=True)
+    ]
+
+
+def _scalars(results: Results) -> Iterator[dict[str, Any]]:
+    for curves in scalar_curves(current(results, "scalars", [*PLACE, "name", "value"], encoded=True)):
+        rows, values = curves.values("value")
+        broken = np.zeros(len(curves.name), bool)
+        broken[rows] = ~np.isfinite(values)
+        for name, course, found in zip(
+            curves.names, _courses(curves, rows, values), _non_finite(curves, broken), strict=True
+        ):
+            yield {"name": name, **course, **found}
+
+
+def _non_finite(curves: Curves, broken: np.ndarray) -> list[dict[str, Any]]:
+    rows, count = np.flatnonzero(broken), len(curves.names)
+    first = least_in(curves.name[rows], curves.position[rows], count)
+    return [
+        {"non_finite": int(number), "first_non_finite": curves.place(rows[index]) if number else None}
+        for number, index in zip(np.bincount(curves.name[rows], minlength=count), first, strict=True)
+    ]
+
+
+_NO_COURSE = {
+    "records": 0,
+    "trend": [],
+    **dict.fromkeys(("from", "to", "first", "last", "lowest", "highest")),
+}
+
+
+def _courses(curves: Curves, rows: np.ndarray, values: np.ndarray) -> list[dict[str, Any]]:
+    """How each name's `values` went, over all slaves."""
+    name, position, count = curves.name[rows], curves.position[rows], len(curves.names)
+    buckets = Buckets.over(position, TREND_POINTS)
+    found = extremes(buckets.cells(name, position), position, values, count * buckets.number)
+    found = found.reshape(3, count, buckets.number)
+    low, high, broken = np.append(values, np.nan)[found]
+    trends = np.where(found[2] >= 0, broken, np.where(_dips(low, high), low, high)).astype(object)
+    trends[(found < 0).all(axis=0)] = None
+    first, last = least_in(name, position, count), least_in(name, -position, count)
+    lowest, highest = np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)
+    courses = []
+    for number, records in enumerate(np.bincount(name, minlength=count).tolist()):
+        course: dict[str, Any] = {"axis": curves.axis, **_NO_COURSE}
+        if records:
+            course["records"], course["trend"] = records, trends[number].tolist()
+            course["from"], course["to"] = (position[[first[number], last[number]]] // curves.ticks).tolist()
+            course["first"], course["last"] = values[[first[number], last[number]]].tolist()
+            if not np.isnan(lowest[number]):
+                course["lowest"], course["highest"] = float(lowest[number]), float(highest[number])
+        courses.append(course)
+    return courses
+
+
+def _dips(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The buckets whose lowest value says more than their highest: it is far below both neighbours."""
+    lows, highs = (np.pad(each, [(0, 0), (1, 1)], constant_values=np.nan) for each in (low, high))
+    with np.errstate(over="ignore"):
+        below = np.fmin(lows[:, :-2], lows[:, 2:]) - low
+        above = high - np.fmax(highs[:, :-2], highs[:, 2:])
+        spread = np.fmax(highs[:, :-2] - lows[:, :-2], highs[:, 2:] - lows[:, 2:])
+    # On a steep slope, even a fall to under a quarter is within the spread.
+    collapsed = (low >= 0) & (low < below / 3)
+    return ((below > spread) | collapsed) & (below > above)

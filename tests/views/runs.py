@@ -1,0 +1,46 @@
+"""Made-up runs of any size, for the tests of the summary, the pictures and the report."""
+
+import numpy as np
+import pyarrow as pa
+
+from metricsunits import Results
+
+
+def array_columns(slaves=2, arrays=3, steps=100, seed=0):
+    """Noisy columns of `arrays`, shaped steps x slaves x arrays so that a test can plant a value."""
+    random = np.random.default_rng(seed)
+    shape = (steps, slaves, arrays)
+    step, slave, array = np.indices(shape)
+
+    def noisy(level):
+        return level * random.lognormal(0, 0.1, shape)
+
+    decay = (1 + array % 7) / (1 + 4 * step / steps)
+    return {
+        **{"slave": slave, "array": array, "step": step + 1},
+        **{"delta": noisy(decay), "delta_l2": noisy(decay / 30), "abs": noisy(800), "l2": noisy(30)},
+        **{"mean": random.normal(0, 0.01, shape), "std": noisy(1), "min": noisy(-3), "max": noisy(3)},
+        **{"size": np.full(shape, 1000), "zeros": random.integers(0, 100, shape)},
+        **{"nans": np.zeros(shape, int), "infs": np.zeros(shape, int)},
+    }
+
+
+def array_rows(columns, names=None):
+    """Those columns as a table, with the arrays layer0.weight, layer1.weight, ... on rank0, rank1, ..."""
+    flat = {name: values.ravel() for name, values in columns.items()}
+    slave, array = flat.pop("slave").astype(np.int32), flat.pop("array").astype(np.int32)
+    names = names or [f"layer{number}" for number in range(array.max() + 1)]
+    labels = pa.DictionaryArray.from_arrays
+    return pa.table(
+        {
+            "slave": labels(slave, [f"rank{number}" for number in range(slave.max() + 1)]),
+            "unit": labels(array, names),
+            "attr": labels(np.zeros_like(array), ["weight"]),
+            "attempt": np.zeros(len(array), int),
+            **flat,
+        }
+    )
+
+
+def run_of(columns, names=None, **tables):
+    return Results({"arrays": array_rows(columns, names), **tables})
