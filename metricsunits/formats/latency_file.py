@@ -1,0 +1,187 @@
+"""`latency_range.yml` and `operation_id.yml`, in the layout of TraceVAE's `id_manager` folder."""
+
+import math
+import operator
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from metricsunits.errors import FormatError, MetricsUnitsError, UsageError
+from metricsunits.formats.yaml_mapping import read_mapping, write_mapping
+
+RANGES_NAME = "latency_range.yml"
+IDS_NAME = "operation_id.yml"
+
+# Figures that describe the same sample as the mean and the deviation, and so go stale with them.
+_OF_THE_SAMPLE = re.compile(r"p\d+|max|count|\w+@.*", re.DOTALL)
+_MAX_COUNT = 1e12
+
+
+class _NoSuchFile(FormatError, FileNotFoundError):
+    pass
+
+
+class _NoSuchRange(MetricsUnitsError, KeyError):
+    __str__ = Exception.__str__
+
+
+def _as_id(value: Any) -> int:
+    try:
+        number = int(value) if isinstance(value, str) else operator.index(value)
+    except (TypeError, ValueError):
+        number = -1
+    if not 0 <= number < 2**63:
+        raise UsageError(f"an operation's id is a whole number from 0 up, not {value!r:.60}")
+    return number
+
+
+def _as_figure(key: Any, value: Any) -> float:
+    if not isinstance(key, str):
+        raise UsageError(f"a range's keys are text, not {key!r:.60}")
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        shown = "a mapping" if isinstance(value, dict) else f"{value!r:.60}"
+        raise UsageError(f"{key:.60} must be a finite number, not {shown}")
+    statistic = key.partition("@")[0]
+    if statistic == "std" and number < 0:
+        raise UsageError(f"{key:.60} cannot be negative, and is {number}")
+    if statistic == "count" and not 0 <= number <= _MAX_COUNT:
+        raise UsageError(f"{key:.60} must be from 0 to {_MAX_COUNT:g}, and is {number}")
+    return number
+
+
+def _whole(figures: dict[str, float]) -> dict[str, float]:
+    if lacking := [key for key in ("mean", "std") if key not in figures]:
+        raise UsageError(f"a range needs {' and '.join(lacking)}")
+    return figures
+
+
+def _read_ranges(path: Path) -> dict[int, dict[str, float]]:
+    ranges: dict[int, dict[str, float]] = {}
+    for key, entry in read_mapping(path, depth=2).items():
+        line, figures = entry.line, {}
+        try:
+            if (operation := _as_id(key)) in ranges:
+                raise UsageError(f"operation {operation} has a range already")
+            for name, inner in entry.value.items() if isinstance(entry.value, dict) else ():
+                line = inner.line
+                figures[name] = _as_figure(name, inner.value)
+            line = entry.line
+            ranges[operation] = _whole(figures)
+        except UsageError as error:
+            raise FormatError(f"{path}, line {line}: {error}") from None
+    return ranges
+
+
+class LatencyRangeFile:
+    """The file `latency_range.yml` in `root_dir`, as a mapping from an operation's id to `(mean, std)`.
+
+    Changes reach the file on `flush`, or when a `with` block ends without an exception.
+    """
+
+    def __init__(self, root_dir: str | os.PathLike[str], require_exists: bool = False) -> None:
+        self._path = Path(root_dir).absolute() / RANGES_NAME
+        exists = self._path.exists()
+        if require_exists and not exists:
+            raise _NoSuchFile(
+                f"{Path(root_dir, RANGES_NAME)}: there is no such file; `latency fit` writes it"
+            )
+        self._ranges = _read_ranges(self._path) if exists else {}
+        self._changed = not exists
+
+    def __repr__(self) -> str:
+        return f"<LatencyRangeFile {str(self._path)!r}, {len(self)} ranges>"
+
+    def __len__(self) -> int:
+        return len(self._ranges)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(sorted(self._ranges))
+
+    def __contains__(self, operation_id: object) -> bool:
+        try:
+            return _as_id(operation_id) in self._ranges
+        except UsageError:
+            return False
+
+    def __getitem__(self, operation_id: int) -> tuple[float, float]:
+        figures = self.get_item(operation_id)
+        return figures["mean"], figures["std"]
+
+    def __setitem__(self, operation_id: int, value: Iterable[float] | Mapping[str, float]) -> None:
+        self.update_item(operation_id, value)
+
+    def get_item(self, operation_id: int) -> dict[str, float]:
+        """A copy of all the operation's figures."""
+        if operation_id not in self:
+            raise _NoSuchRange(f"{self._path} has no range for operation {operation_id!r}")
+        return dict(self._ranges[_as_id(operation_id)])
+
+    def update_item(self, operation_id: int, value: Iterable[float] | Mapping[str, float]) -> None:
+        """Set `(mean, std)`, or some figures by name. A mean or std removes the old percentiles and count."""
+        operation = _as_id(operation_id)
+        if not isinstance(value, Mapping):
+            try:
+                mean, std = () if isinstance(value, str | bytes | set) else value
+            except (TypeError, ValueError):
+                raise UsageError(f"a range is a pair (mean, std) or a dict, not {value!r:.60}") from None
+            value = {"mean": mean, "std": std}
+        given = {str(key): _as_figure(key, figure) for key, figure in value.items()}
+        kept = self._ranges.get(operation, {})
+        if "mean" in given or "std" in given:
+            kept = {key: figure for key, figure in kept.items() if not _OF_THE_SAMPLE.fullmatch(key)}
+        self._ranges[operation] = _whole(kept | given)
+        self._changed = True
+
+    def clear(self) -> None:
+        self._ranges.clear()
+        self._changed = True
+
+    def flush(self) -> None:
+        """Replace the file, atomically."""
+        self.dump_to(self._path.parent)
+        self._changed = False
+
+    def dump_to(self, output_dir: str | os.PathLike[str]) -> None:
+        """Write the ranges into another folder, which is made if needed."""
+        write_mapping(Path(output_dir, RANGES_NAME), dict(sorted(self._ranges.items())))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is None and self._changed:
+            self.flush()
+
+
+def read_operation_ids(folder: str | os.PathLike[str], *, required: bool) -> dict[str, int]:
+    """Each operation's id by its name."""
+    path = Path(folder, IDS_NAME)
+    if not (required or path.exists()):
+        return {}
+    names: dict[int, str] = {}
+    for name, entry in read_mapping(path, depth=1).items():
+        try:
+            if (operation := _as_id(entry.value)) in names:
+                raise UsageError(f"id {operation} already belongs to {names[operation]!r:.60}")
+        except UsageError as error:
+            raise FormatError(f"{path}, line {entry.line}: {error}") from None
+        names[operation] = name
+    return {name: operation for operation, name in names.items()}
+
+
+def with_new_names(ids: Mapping[str, int], names: Iterable[str], taken: Iterable[int]) -> dict[str, int]:
+    """`ids`, and for each new name the largest id plus one. An id in `taken` has a range, so is not free."""
+    extended = dict(ids) if 0 in ids.values() else {"": 0, **ids}
+    new = [name for name in names if name not in extended]
+    first = max([*extended.values(), *taken]) + 1
+    return extended | {name: first + offset for offset, name in enumerate(new)}
+
+
+def write_operation_ids(folder: str | os.PathLike[str], ids: Mapping[str, int]) -> None:
+    write_mapping(Path(folder, IDS_NAME), dict(sorted(ids.items())))

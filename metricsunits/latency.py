@@ -1,0 +1,54 @@
+"""Latency ranges on disk: `fit` writes them from a good run, and `check` holds another run to them."""
+
+import os as _os
+from typing import Any as _Any
+
+from metricsunits import errors as _errors
+from metricsunits.analysis import latency as _analysis
+from metricsunits.formats import latency_file as _files
+from metricsunits.store.results import Results as _Results
+
+__all__ = ["check", "fit"]
+
+_NO_SPANS = "there is no closed span to {}: record with a Timeline or with watch, or load a trace"
+
+
+def fit(results: _Results, out_dir: str | _os.PathLike[str]) -> dict[str, _Any]:
+    """Write the range of each span name into `out_dir`. Ids, and the ranges of other names, stay as they are."""
+    fitted = _analysis.fit_ranges(results)
+    if not fitted:
+        raise _errors.UsageError(_NO_SPANS.format("fit"))
+    with _files.LatencyRangeFile(out_dir) as file:
+        ids = _files.with_new_names(_files.read_operation_ids(out_dir, required=False), fitted, file)
+        for name, figures in fitted.items():
+            file[ids[name]] = figures
+        # The ids go first: a crash in between then leaves names with no range, never a range with no name.
+        _files.write_operation_ids(out_dir, ids)
+    operations = [
+        {
+            "name": name,
+            "id": ids[name],
+            "count": int(figures["count"]),
+            **{key: figures[key] for key in ("mean", "std", "p50", "p99")},
+        }
+        for name, figures in fitted.items()
+    ]
+    too_few = [name for name, figures in fitted.items() if figures["count"] < _analysis.MIN_SAMPLES]
+    return {"operations": operations, "too_few_samples": too_few}
+
+
+def check(
+    results: _Results,
+    ranges_dir: str | _os.PathLike[str],
+    *,
+    tolerance: float = _analysis.TOLERANCE,
+    min_ms: float = _analysis.MIN_MS,
+) -> dict[str, _Any]:
+    """Under `slow`, the operations that slowed by more than the share `tolerance` and more than `min_ms`."""
+    file = _files.LatencyRangeFile(ranges_dir, require_exists=True)
+    ids = _files.read_operation_ids(ranges_dir, required=True)
+    ranges = {name: file.get_item(operation) for name, operation in ids.items() if operation in file}
+    figures = _analysis.check_ranges(results, ranges, tolerance=tolerance, min_ms=min_ms)
+    if not (figures["checked"] or figures["not_checked"]):  # A gate must not pass for want of a recording.
+        raise _errors.UsageError(_NO_SPANS.format("check"))
+    return figures
