@@ -65,7 +65,8 @@ class Meter:
         self._statistics = _zeros(count * STATISTICS.itemsize // 8)
         self._totals = _zeros(0)
         self._job: Words[int] | None = None  # A JOB record that is yet to start; None if out of date.
-        self._elements = self._reported = 0
+        self._elements = 0
+        self.reported = 0  # How many records of the last call have a size.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Addresses mean nothing elsewhere, so a pickled or copied meter starts afresh."""
@@ -95,7 +96,7 @@ class Meter:
                 count = min(threads.allowed(), self._elements // ELEMENTS_PER_THREAD)
                 threads.helpers.offer(lambda: measure(_address(job), False), count - 1)
         finally:  # Even after Ctrl-C, no helper may be left reading the arrays.
-            measure(_address(job), True)
+            self.reported = measure(_address(job), True)
         del temporaries
         return self._statistics.tobytes()
 

@@ -85,7 +85,7 @@ def measure(job_address: int, leads: int) -> int:
     if leads:
         while fetch_add(job_address + DONE, 0) < job.tasks:
             sched_yield()
-        _report_all(job)
+        return _report_all(job)
     return 0
 
 
@@ -147,9 +147,9 @@ def _copy_run(address: int, stride: int, target: int, end: int, itemsize: int, s
 
 
 @jitable
-def _report_all(job: Any) -> None:
-    """Merge each array's tasks in their order, whichever threads ran them."""
-    index = task = 0
+def _report_all(job: Any) -> int:
+    """Merge each array's tasks in their order, whichever threads ran them. Returns how many were reported."""
+    index = task = reported = 0
     while index < job.count:
         source, out = source_at(job.sources, index), statistics_at(job.statistics, index)
         if source.size == 0 or source.silent:
@@ -160,5 +160,7 @@ def _report_all(job: Any) -> None:
                 task += 1
                 merge(totals, totals_at(job.totals, task))
             report(totals, source.size, source.copy != 0, out)
+            reported += 1
         task = source.end_task
         index += 1
+    return reported

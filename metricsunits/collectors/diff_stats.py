@@ -1,0 +1,111 @@
+"""`DiffStats`: statistics of arrays, and of how they changed since the step before."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from metricsunits.collectors.array_stats import ArrayCollector
+from metricsunits.collectors.measuring import ROWS
+from metricsunits.errors import UsageError
+from metricsunits.store.atomic import atomic_write, check_writable
+from metricsunits.store.schemas import STANDARD
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from metricsunits.collectors.attributes import Attributes
+    from metricsunits.graph.workflow import Workflow
+
+Record: TypeAlias = dict[str, Any]
+
+_ALL_COLUMNS = [column for column in STANDARD["arrays"] if column not in ("unit", "attr")]
+_VELES_COLUMNS = ["delta", "abs", "slave", "job", "step"]
+
+
+class DiffStats(ArrayCollector):
+    """Records statistics and changes of `arrays={unit: [attr, ...]}` in the table `arrays`.
+
+    It keeps one copy of each array. The first sight of an array, or a new shape or dtype, only sets that
+    baseline. With `every=N` it records steps N, 2N, ..., and the change is still that of one step.
+    With `file_name` it also writes its records there on stop, as VELES does; never on a slave.
+    """
+
+    _keeps_copies = True
+
+    def __init__(
+        self,
+        workflow: Workflow,
+        arrays: Attributes | None = None,
+        file_name: str | os.PathLike[str] | None = None,
+        every: int = 1,
+        *,
+        name: str | None = None,
+        view_group: str | None = None,
+    ) -> None:
+        if not isinstance(file_name, str | os.PathLike | None):
+            raise UsageError(f"{type(self).__name__}: file_name must be a path or None, not {file_name!r}")
+        self.file_name = file_name
+        super().__init__(workflow, arrays, every, name, view_group)
+
+    def init_unpickled(self) -> None:
+        super().init_unpickled()
+        self._folder_: Path | None = None  # The working directory at `initialize`; the run may leave it.
+
+    @property
+    def size(self) -> int:
+        """The number of records. A master has those of all slaves, a slave those that it has yet to send."""
+        if self._node.session.recorder:
+            return int(self._rows([]).num_rows)
+        return sum(ROWS.count(group.entries) for group in self._outbox.groups("", remove=False).get(ROWS, []))
+
+    @property
+    def stats(self) -> dict[Any, dict[str, list[Record]]]:
+        """`{unit: {attr: [record, ...]}}`, built on each use. A record is a row of `arrays` as a dict."""
+        watched = [unit for unit, _ in self._watched]
+        units = {unit.name: unit for unit in (*self._node.session.units, *watched)}
+        stats: dict[Any, dict[str, list[Record]]] = {unit: defaultdict(list) for unit in watched}
+        for name, attr, record in self._records(_ALL_COLUMNS):
+            stats.setdefault(units.get(name, name), defaultdict(list))[attr].append(record)
+        return stats
+
+    def initialize(self, **kwargs: Any) -> bool | None:
+        super().initialize(**kwargs)
+        if self.file_name is not None and not self.is_slave:
+            check_writable(self.file_name)
+        self._folder_ = Path.cwd() if self.file_name is not None else Path()
+        return None
+
+    def stop(self) -> None:
+        if self.file_name is None or self.is_slave:
+            return
+        path = Path(self._folder_ or "", self.file_name)
+        started = self._node.session.units[0]._node.initialized
+        if not started and not self.size and (self._folder_ is None or path.exists()):
+            return  # A run that failed to start must not wipe an earlier one's file.
+        layout: dict[str, dict[str, list[Record]]] = {unit.name: {} for unit, _ in self._watched}
+        for name, attr, record in self._records(_VELES_COLUMNS):
+            layout.setdefault(name, {}).setdefault(attr, []).append(record)
+        with atomic_write(path) as file:
+            pickle.dump(layout, file, protocol=4)
+
+    def _rows(self, columns: Sequence[str]) -> pa.Table:
+        """This collector's rows of this run, which includes the attempts that it resumed."""
+        import pyarrow.compute as pc
+
+        from metricsunits.store.attempts import current
+
+        session = self._node.session
+        rows = current(session.results(self), "arrays", list(dict.fromkeys([*columns, "attempt"])))
+        if session.recorder and not session.recorder.journal.record.get("resumed"):
+            rows = rows.filter(pc.equal(rows["attempt"], session.recorder.journal.attempt))
+        return rows
+
+    def _records(self, columns: Sequence[str]) -> Iterator[tuple[str, str, Record]]:
+        for batch in self._rows(["unit", "attr", *columns]).to_batches(1 << 16):
+            names = batch["unit"].to_pylist(), batch["attr"].to_pylist()
+            yield from zip(*names, batch.select(columns).to_pylist(), strict=True)
