@@ -1,23 +1,110 @@
 """`load`: run folders and files of any known format, as one `Results`."""
 
 import os
+import stat
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from metricsunits.errors import FormatError, UsageError
+from metricsunits.formats import chrome_trace, pipeline_json, results_file, safe_pickle, system_json, veles
+from metricsunits.formats.reading import Invalid, read_head, read_text_bytes
 from metricsunits.store.folder import open_folders
 from metricsunits.store.journal import JOURNAL, attempts_in
 from metricsunits.store.results import Results, merge
+from metricsunits.store.results_pickle import FILE_NAME
+
+_UNKNOWN = (
+    "unknown format; metricsunits reads run folders, its own and VELES pickles, and, as UTF-8 JSON, "
+    "Chrome traces, zero-bubble pipelines and SageMaker system metrics"
+)
 
 
 def load(*paths: str | os.PathLike[str], time_unit: str | None = None) -> Results:
-    """Open run folders and files, and merge them. No code from a file is ever run."""
+    """Open run folders and files, and merge them. No code from a file is ever run.
+
+    `time_unit` (`ns`, `us`, `ms` or `s`) is the unit of pipeline JSON, which does not record its own.
+    """
     if not paths:
         raise UsageError("load needs at least one path")
-    folders = []
-    for path in map(Path, paths):
-        if not path.exists():
-            raise FormatError(f"{path}: No such file or directory")
-        if not attempts_in(path) and path.resolve().name == JOURNAL:
-            path = path.resolve().parent
-        folders.append(path)
-    return merge([open_folders(folders)])
+    if time_unit not in (None, *pipeline_json.NANOSECONDS):
+        raise UsageError(f"the time unit is one of {', '.join(pipeline_json.NANOSECONDS)}, not {time_unit!r}")
+    folders, files = _inputs(paths)
+    parts = []
+    if folders:
+        with _blaming(folders[0]):
+            parts.append(open_folders(folders))
+    labels = _labels(files) if len(folders) + len(files) > 1 else [None] * len(files)
+    for file, label in zip(files, labels, strict=True):
+        with _blaming(file):
+            parts.append(_read(file, label, time_unit))
+    return merge(results_file.without_repeats(parts, journal_first=bool(folders)))
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Invalid as error:
+        raise FormatError(f"{path}: {error}") from error
+    except OSError as error:
+        raise FormatError(f"{error.filename or path}: {error.strerror or error}") from error
+
+
+def _inputs(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[Path], list[Path]]:
+    """The folders that hold a journal, and the files to read, each once however it was spelt."""
+    found: dict[tuple[int, int], Path] = {}
+    for path in paths:
+        if not isinstance(path, str | os.PathLike) or not str(path) or "\0" in str(path):
+            raise UsageError(f"load takes paths, each as an argument of its own, not {path!r:.80}")
+        with _blaming(Path(path)):
+            for each in _expand(Path(path)):
+                status = each.stat()
+                found.setdefault((status.st_dev, status.st_ino), each)
+    return [each for each in found.values() if each.is_dir()], [e for e in found.values() if not e.is_dir()]
+
+
+def _expand(path: Path) -> list[Path]:
+    mode = path.stat().st_mode
+    if stat.S_ISREG(mode):
+        return [path]
+    if not stat.S_ISDIR(mode):
+        raise Invalid("this is neither a regular file nor a folder")
+    names = os.listdir(path)
+    if attempts_in(path):
+        return [path]
+    if FILE_NAME in names:
+        return _expand(path / FILE_NAME)
+    if (real := path.resolve()).name == JOURNAL and attempts_in(real.parent):
+        return [real.parent]
+    if files := system_json.files_in(path):
+        return files
+    runs = [name for name in sorted(names) if attempts_in(path / name)]
+    hint = f"; name one of the runs in it, such as {path / runs[-1]}" if runs else ""
+    raise Invalid(f"there is no journal, {FILE_NAME} or system-metrics file in this folder{hint}")
+
+
+def _labels(files: Sequence[Path]) -> Sequence[str | None]:
+    """A slave name for each file that has none inside, which keeps its rows apart from the others'."""
+    names = [file.name.removesuffix(".gz").removesuffix(".json").removesuffix(".pickle") for file in files]
+    uses = Counter(names)
+    return [name if uses[name] == 1 else str(file) for name, file in zip(names, files, strict=True)]
+
+
+def _read(path: Path, label: str | None, time_unit: str | None) -> Results:
+    head = read_head(path)
+    if not head:
+        raise Invalid("the file is empty")
+    if safe_pickle.recognises(head):
+        content, budget = safe_pickle.read(path)
+        if results_file.recognises(content):
+            return results_file.read(content, budget)
+        return veles.read(content, budget, label)
+    if system_json.recognises(head):
+        return system_json.read(read_text_bytes(path), path)
+    if pipeline_json.recognises(head):
+        return pipeline_json.read(path, time_unit)
+    if chrome_trace.recognises(head) and (trace := chrome_trace.read(path, label)):
+        return trace
+    raise Invalid(_UNKNOWN)

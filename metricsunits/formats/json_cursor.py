@@ -1,0 +1,110 @@
+"""Walking a large JSON file one element at a time, so that only the columns made of it stay in memory."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from decimal import Context, Decimal, localcontext
+from pathlib import Path
+from typing import Any
+
+from metricsunits.formats.reading import Invalid, read_text_bytes
+
+# A float64 holds microseconds since the epoch only to a quarter, so fractions are read as decimals.
+DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
+# What the decoder raises, beside JSONDecodeError, on extreme nesting and on numbers of extreme size.
+EXTREMES = (RecursionError, ValueError, ArithmeticError)
+
+_NEXT = re.compile(r"[ \t\r\n]*(.?)", re.DOTALL)
+
+
+def exact_arithmetic() -> AbstractContextManager[Context]:
+    """Whatever the program's own decimal settings are. A huge exponent overflows and is not spelt out."""
+    return localcontext(Context(prec=50, Emax=50))
+
+
+class Cursor:
+    """A position in JSON text. `cut_short` says that an array was left open, where that is allowed."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._position = 0
+        self._start = 0
+        self.cut_short = False
+
+    def peek(self) -> str:
+        """The next character that is not blank; empty at the end."""
+        match = _NEXT.match(self._text, self._position)
+        assert match
+        self._position = match.start(1)
+        return match[1]
+
+    def _take(self, *expected: str) -> str:
+        found = self.peek()
+        if found not in expected:
+            wanted = " or ".join(repr(each) if each else "the end" for each in expected)
+            raise json.JSONDecodeError(f"Expecting {wanted}", self._text, self._position)
+        self._position += len(found)
+        return found
+
+    def value(self) -> Any:
+        """The next value, whole."""
+        self.peek()
+        self._start = self._position
+        try:
+            value, self._position = DECODER.raw_decode(self._text, self._position)
+        except json.JSONDecodeError:
+            raise
+        except EXTREMES as error:
+            raise Invalid("the JSON is nested too deeply or holds a number of extreme size") from error
+        return value
+
+    def elements(self, *, may_stay_open: bool = False) -> Iterator[int]:
+        """Stop before each element of an array, which the caller then reads."""
+        self._take("[")
+        number = 0
+        while (found := self.peek()) != "]":
+            if may_stay_open and not found:
+                self.cut_short = True
+                return
+            yield number
+            number += 1
+            if self._text.startswith(",", self._position):
+                self._position += 1
+            elif self.peek() != "]":
+                self._take(",", "" if may_stay_open else "]")
+        self._position += 1
+
+    def keys(self) -> Iterator[Any]:
+        """Stop before each value of an object, which the caller then reads."""
+        self._take("{")
+        while self.peek() != "}":
+            key = self.value()
+            self._take(":")
+            yield key
+            if self.peek() != "}":
+                self._take(",", "}")
+        self._position += 1
+
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        """The block reads all the text. What it finds wrong is placed at the last value that it read."""
+        try:
+            with exact_arithmetic():
+                yield
+            self._take("")
+        except Invalid as error:
+            place = json.JSONDecodeError("", self._text, self._start)
+            raise Invalid(f"line {place.lineno}, column {place.colno}: {error}") from error
+        except json.JSONDecodeError as error:
+            ended = error.pos >= len(self._text) or error.msg.startswith("Unterminated")
+            cause = "the JSON is cut short" if ended else f"broken JSON ({error.msg.removesuffix(' at')})"
+            raise Invalid(f"line {error.lineno}, column {error.colno}: {cause}") from error
+
+
+def open_json(path: Path) -> Cursor:
+    try:
+        return Cursor(read_text_bytes(path).decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"line {line}: the text is not UTF-8") from error

@@ -1,0 +1,106 @@
+"""What the readers share: a file's bytes within limits, and checks that say what is wrong."""
+
+import codecs
+import gzip
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from metricsunits.store.encoding import to_arrow
+from metricsunits.store.schemas import columns_of
+
+MAX_TEXT_BYTES = 2 << 30
+# Real traces shrink by 10 to 40 times, and a file of one repeated byte by 1,000.
+MAX_EXPANSION = 200
+ANY_EXPANSION_UP_TO = 32 << 20
+
+_HEAD_BYTES = 1 << 16
+_CHUNK_ROWS = 1 << 16
+_GZIP = b"\x1f\x8b"
+_WORDS = {int: "a 64-bit integer", float: "a number", str: "text", bool: "true or false"}
+_WORDS |= {list: "a list", dict: "a mapping"}
+_INT64 = range(-(1 << 63), 1 << 63)
+
+
+class Invalid(Exception):
+    """What is wrong with a file, and where in it. `load` adds the file's name."""
+
+
+def shown(value: Any) -> str:
+    """A value from a file, short enough for a message. Containers may be huge, so they are only named."""
+    if isinstance(value, str | bytes):
+        return repr(value[:60]) + "..." * (len(value) > 60)
+    if isinstance(value, int | float | Decimal):
+        return f"{value!s:.40}"
+    return "missing" if value is None else _WORDS.get(type(value), "an object")
+
+
+def checked(value: Any, kind: type, what: str, *, optional: bool = False) -> Any:
+    """`value`, if it is of `kind`. Any number will do as a float, and is returned as it is."""
+    found = type(value)
+    if found is kind and (kind is not int or value in _INT64):
+        return value
+    if (kind is float and found in (int, Decimal)) or (optional and value is None):
+        return value
+    raise Invalid(f"{what} should be {_WORDS[kind]}, but is {shown(value)}")
+
+
+def nanoseconds(value: Any, scale: int, what: str) -> int:
+    """The time `value`, in units of `scale` ns. Within half the range of int64, two times can be added."""
+    try:
+        time: int = round(checked(value, float, what) * scale)
+        if abs(time) < 1 << 62:
+            return time
+    except (ArithmeticError, ValueError):
+        pass
+    raise Invalid(f"{what} is {shown(value)}, which is out of range for a time")
+
+
+def table_of(name: str, columns: Mapping[str, Sequence[Any] | Any]) -> pa.Table:
+    """Checked columns as a table, in chunks, because one chunk holds at most 2 GiB of text."""
+    kinds = columns_of(name)
+    arrays = {
+        column: to_arrow(values, kinds.get(column)) if len(values) else pa.nulls(0)
+        for column, values in columns.items()
+    }
+    table = pa.table(arrays)
+    return pa.Table.from_batches(table.to_batches(_CHUNK_ROWS), table.schema)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with path.open("rb") as file:
+        try:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise Invalid(f"the gzip data is damaged or cut short before byte {file.tell():,}") from error
+
+
+def read_head(path: Path) -> bytes:
+    """The start of the content, unzipped and without leading blanks, which is enough to tell its format."""
+    with _opened(path) as file:
+        head: bytes = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+    return head.lstrip() or head[: len(head) // _HEAD_BYTES]
+
+
+def read_text_bytes(path: Path) -> bytearray:
+    """All the content of a plain or gzipped text file."""
+    size = path.stat().st_size
+    if size > MAX_TEXT_BYTES:
+        raise Invalid(f"its {size:,} bytes are past the limit of {MAX_TEXT_BYTES >> 30} GiB of JSON")
+    limit = min(MAX_TEXT_BYTES, max(ANY_EXPANSION_UP_TO, MAX_EXPANSION * size))
+    data = bytearray()
+    with _opened(path) as file:
+        while piece := file.read(1 << 20):
+            data += piece
+            if len(data) > limit:
+                raise Invalid(
+                    f"it expands past the limit of {limit:,} bytes for a gzip of its size "
+                    f"({MAX_EXPANSION} times, at most {MAX_TEXT_BYTES >> 30} GiB); unzip it if you trust it"
+                )
+    return data
