@@ -8,11 +8,11 @@ import numpy as np
 
 from metricsunits.analysis import whole
 from metricsunits.analysis.curves import PLACE, Curves, matching, numbers, scalar_curves
-from metricsunits.analysis.thinning import Buckets, extremes, least_in
+from metricsunits.analysis.thinning import least_in
+from metricsunits.analysis.trends import NO_COURSE, courses, describe, non_finite
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results, chunks, row_counts
 
-TREND_POINTS = 20
 # An array is followed by the first of these that it has.
 LEADING = ("delta", "l2", "abs")
 
@@ -83,7 +83,7 @@ def _attempts(results: Results) -> list[dict[str, Any]]:
     return attempts
 
 
-def leading(curves: Curves) -> tuple[list[str | None], np.ndarray, np.ndarray]:
+def _leading(curves: Curves) -> tuple[list[str | None], np.ndarray, np.ndarray]:
     """Each array's leading statistic, the rows that have it, and their values."""
     chosen: list[str | None] = [None] * len(curves.names)
     values, has = np.zeros(len(curves.name)), np.zeros(len(curves.name), bool)
@@ -105,80 +105,25 @@ def _arrays(results: Results) -> list[dict[str, Any]]:
     for column in (*LEADING, "nans", "infs"):
         values, valid = numbers(rows[column])
         broken |= valid & (~np.isfinite(values) if column in LEADING else values > 0)
-    statistics, having, values = leading(curves)
+    statistics, having, values = _leading(curves)
     latest = least_in(curves.name, -curves.position, len(curves.names))
     norms = curves.rows.select(["size", *LEADING]).take(latest).to_pylist()
     figures = {
         tuple(key.values()): {**last, "statistic": statistic, **course}
         for key, last, statistic, course in zip(
-            curves.keys, norms, statistics, _courses(curves, having, values), strict=True
+            curves.keys, norms, statistics, courses(curves, having, values), strict=True
         )
     }
-    nothing = dict.fromkeys(["size", *LEADING, "statistic"]) | _NO_COURSE | {"axis": curves.axis}
+    nothing = dict.fromkeys(["size", *LEADING, "statistic"]) | NO_COURSE | {"axis": curves.axis}
     return [
         {"name": name, **key, **figures.get(tuple(key.values()), nothing), **found}
-        for name, key, found in zip(unmerged.names, unmerged.keys, _non_finite(unmerged, broken), strict=True)
+        for name, key, found in zip(
+            unmerged.names, unmerged.keys, non_finite(unmerged, np.flatnonzero(broken)), strict=True
+        )
     ]
 
 
 def _scalars(results: Results) -> Iterator[dict[str, Any]]:
     for curves in scalar_curves(current(results, "scalars", [*PLACE, "name", "value"], encoded=True)):
-        rows, values = curves.values("value")
-        broken = np.zeros(len(curves.name), bool)
-        broken[rows] = ~np.isfinite(values)
-        for name, course, found in zip(
-            curves.names, _courses(curves, rows, values), _non_finite(curves, broken), strict=True
-        ):
-            yield {"name": name, **course, **found}
-
-
-def _non_finite(curves: Curves, broken: np.ndarray) -> list[dict[str, Any]]:
-    rows, count = np.flatnonzero(broken), len(curves.names)
-    first = least_in(curves.name[rows], curves.position[rows], count)
-    return [
-        {"non_finite": int(number), "first_non_finite": curves.place(rows[index]) if number else None}
-        for number, index in zip(np.bincount(curves.name[rows], minlength=count), first, strict=True)
-    ]
-
-
-_NO_COURSE = {
-    "records": 0,
-    "trend": [],
-    **dict.fromkeys(("from", "to", "first", "last", "lowest", "highest")),
-}
-
-
-def _courses(curves: Curves, rows: np.ndarray, values: np.ndarray) -> list[dict[str, Any]]:
-    """How each name's `values` went, over all slaves."""
-    name, position, count = curves.name[rows], curves.position[rows], len(curves.names)
-    buckets = Buckets.over(position, TREND_POINTS)
-    found = extremes(buckets.cells(name, position), position, values, count * buckets.number)
-    found = found.reshape(3, count, buckets.number)
-    low, high, broken = np.append(values, np.nan)[found]
-    trends = np.where(found[2] >= 0, broken, np.where(_dips(low, high), low, high)).astype(object)
-    trends[(found < 0).all(axis=0)] = None
-    first, last = least_in(name, position, count), least_in(name, -position, count)
-    lowest, highest = np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)
-    courses = []
-    for number, records in enumerate(np.bincount(name, minlength=count).tolist()):
-        course: dict[str, Any] = {"axis": curves.axis, **_NO_COURSE}
-        if records:
-            course["records"], course["trend"] = records, trends[number].tolist()
-            course["from"], course["to"] = (position[[first[number], last[number]]] // curves.ticks).tolist()
-            course["first"], course["last"] = values[[first[number], last[number]]].tolist()
-            if not np.isnan(lowest[number]):
-                course["lowest"], course["highest"] = float(lowest[number]), float(highest[number])
-        courses.append(course)
-    return courses
-
-
-def _dips(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The buckets whose lowest value says more than their highest: it is far below both neighbours."""
-    lows, highs = (np.pad(each, [(0, 0), (1, 1)], constant_values=np.nan) for each in (low, high))
-    with np.errstate(over="ignore"):
-        below = np.fmin(lows[:, :-2], lows[:, 2:]) - low
-        above = high - np.fmax(highs[:, :-2], highs[:, 2:])
-        spread = np.fmax(highs[:, :-2] - lows[:, :-2], highs[:, 2:] - lows[:, 2:])
-    # On a steep slope, even a fall to under a quarter is within the spread.
-    collapsed = (low >= 0) & (low < below / 3)
-    return ((below > spread) | collapsed) & (below > above)
+        for name, figures in zip(curves.names, describe(curves, "value"), strict=True):
+            yield {"name": name, **figures}

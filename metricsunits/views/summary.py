@@ -10,8 +10,11 @@ from rich.console import Console
 from rich.text import Text
 
 from metricsunits.analysis.curves import MEANINGS, natural
+from metricsunits.analysis.diagnose import diagnose
 from metricsunits.analysis.summary import LEADING, summary
+from metricsunits.analysis.trends import notability
 from metricsunits.store.results import Results
+from metricsunits.views.findings import print_findings
 from metricsunits.views.text import console, printable
 
 MOST_ROWS = 24
@@ -23,7 +26,7 @@ _Figures = dict[str, Any]
 def print_summary(
     results: Results, *, arrays: Iterable[str] | None = None, most: int | None = MOST_ROWS
 ) -> None:
-    """Print the run's state, its arrays (those matching `arrays`) and scalars, `most` to a table."""
+    """Print the run's state, its arrays (those matching `arrays`) and scalars, `most` to a table, and findings."""
     figures = summary(results, arrays=arrays)
     out = console()
     for line in _head(figures):
@@ -34,6 +37,8 @@ def print_summary(
     for axis in dict.fromkeys(each["axis"] for each in figures["scalars"]):
         rows = [each for each in figures["scalars"] if each["axis"] == axis]
         _table(out, "Scalars", rows, ("last", "lowest", "highest"), most)
+    out.print()
+    print_findings(diagnose(results))
 
 
 def counted(number: int, noun: str) -> str:
@@ -109,17 +114,6 @@ def _number(value: float | None) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.{4 if 0.1 <= abs(value) < 1e3 else 3}g}"
 
 
-def _notability(row: _Figures) -> tuple[bool, float]:
-    """Lower for what a reader should see first: early NaNs, then lone spikes and dips, and late growth."""
-    if place := row["first_non_finite"]:
-        return False, place["job"] or place["step"] or 0
-    logs = np.log([abs(value) + 1e-300 for value in row["trend"] if value is not None] or [1])
-    rises, lone = np.diff(logs), 0.0
-    if len(rises) > 1:
-        lone = np.where(rises[:-1] * rises[1:] < 0, np.minimum(abs(rises[:-1]), abs(rises[1:])), 0).max()
-    return True, -max(lone, logs[-1] - np.median(logs))
-
-
 def _shortened(name: str, width: int) -> str:
     """Names differ at their ends, so the start gives way."""
     if cell_len(name) <= width:
@@ -133,7 +127,7 @@ def _shortened(name: str, width: int) -> str:
 def _table(out: Console, title: str, rows: list[_Figures], columns: Sequence[str], most: int | None) -> None:
     if not rows:
         return
-    kept = sorted(sorted(range(len(rows)), key=lambda number: _notability(rows[number]))[:most])
+    kept = sorted(sorted(range(len(rows)), key=lambda number: notability(rows[number]))[:most])
     shown = [rows[number] for number in kept]
     recorded = [row for row in rows if row["records"]]
     span = ""
@@ -157,7 +151,7 @@ def _table(out: Console, title: str, rows: list[_Figures], columns: Sequence[str
             line.stylize("bold red")
         out.print(line, no_wrap=True, overflow="crop")
     if broken := [row for row in rows if row["non_finite"]]:
-        earliest = min(broken, key=_notability)
+        earliest = min(broken, key=notability)
         place = ", ".join(
             f"{key} {value}" for key, value in earliest["first_non_finite"].items() if value is not None
         )
