@@ -119,7 +119,7 @@ class _Span:
 class Timeline(Collector):
     """Records in the table `spans` every unit's run, and every `with timeline.span(...)`.
 
-    It need not be linked into the graph. If it is, `step` counts its own runs; if not, the graph's iterations.
+    It need not be linked. If it is, `step` counts its own runs; if not, the iterations of the graph.
     """
 
     def __init__(self, workflow: Workflow, name: str | None = None, view_group: str | None = None) -> None:
@@ -161,7 +161,7 @@ class Timeline(Collector):
         minibatch: int | None = None,
         chunk: int | None = None,
     ) -> AbstractContextManager[None]:
-        """Time a `with` block, nested or not, on any thread. `lane` defaults to `main` or the thread's name."""
+        """Time a `with` block, on any thread. `lane` defaults to `main` or the name of the thread."""
         span = _Span()
         span.to = self
         span.name = name if type(name) is str else self._text("name", name)

@@ -1,0 +1,48 @@
+"""`metricsunits pipeline`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metricsunits.cli.common import AsJson, Paths, print_json
+
+_TIME = "in the file's time unit (for a recording, seconds since its first pass), or as in 20ms."
+_UNITS = "ns|us|ms|s"
+
+
+def pipeline(
+    paths: Paths,
+    schedule: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="The plan, to set above the measured run.")
+    ] = None,
+    start: Annotated[str | None, typer.Option(metavar="T", help=f"Clip what comes before T, {_TIME}")] = None,
+    end: Annotated[str | None, typer.Option(metavar="T", help="Clip what comes after T.")] = None,
+    time_unit: Annotated[
+        str | None, typer.Option(metavar=_UNITS, help="The unit of PATH's times, if not its variant's usual.")
+    ] = None,
+    schedule_time_unit: Annotated[
+        str | None, typer.Option(metavar=_UNITS, help="The same for the schedule.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Also draw it: .svg, .png or .pdf.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a pipeline's busy times, bubble rates and idle fractions, and draw it."""
+    from metricsunits.analysis import pipeline as analysis
+    from metricsunits.formats.loading import load
+    from metricsunits.views.time_tables import show_pipeline
+
+    results = load(*paths, time_unit=time_unit)
+    plan = None if schedule is None else load(schedule, time_unit=schedule_time_unit)
+    found = analysis.pipeline(results, start, end, schedule=plan)
+    if output is not None:
+        from metricsunits.views import figure, plot_pipeline
+
+        figure.save(plot_pipeline.pipeline(results, plan, start=start, end=end), output)
+    (print_json if as_json else show_pipeline)(found)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(pipeline)

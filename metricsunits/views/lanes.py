@@ -1,0 +1,163 @@
+"""Drawing rows of labelled boxes along a time axis, for timelines and pipelines."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.patches import Patch
+from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
+
+from metricsunits.analysis.boxes import Boxes
+from metricsunits.views.figure import label
+from metricsunits.views.text import printable
+
+WIDTH = 11.0
+INK = "#222222"
+MAX_LABELS = 1500
+# More boxes than this become pixels in SVG and PDF too, which bounds the size of the file.
+MAX_VECTOR_BOXES = 12_000
+
+_FONT_POINTS = 7.0
+_GAP = 0.06  # Of a row, above and below its boxes.
+_LEAST_POINTS = 0.4
+_OPEN_ROOM = 0.04  # Of the axis, for the arrow of an open span.
+_OUTLINED_FROM_POINTS = 2.5
+_AXIS_UNITS = (("h", 3600e9), ("min", 60e9), ("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0))
+
+
+def tint(colour: str | tuple[float, float, float], share: float) -> tuple[float, float, float]:
+    """`colour` with a `share` of white in it."""
+    red, green, blue = (part + (1 - part) * share for part in to_rgb(colour))
+    return red, green, blue
+
+
+def time_axis(axes: Axes, start: int, end: int, *, any_open: bool) -> float:
+    """Make the axis fit `start` to `end` (ns) in a unit that suits, and return that unit in nanoseconds."""
+    end = max(end + int((end - start) * _OPEN_ROOM * any_open), start + 1)
+    name, unit = next(
+        (name, unit)
+        for name, unit in _AXIS_UNITS
+        if max(abs(start), abs(end)) >= unit * (60 if name == "min" else 3) or name == "ns"
+    )
+    axes.set_xlim(start / unit, end / unit)
+    axes.set_xlabel(f"time ({name})", fontsize=9)
+    axes.xaxis.set_major_locator(MaxNLocator(10, steps=[1, 2, 5, 10]))
+    axes.ticklabel_format(axis="x", useOffset=False, style="plain")
+    axes.tick_params(labelsize=8.5)
+    axes.tick_params(axis="y", length=0)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.grid(axis="x", color="#e6e6e6", linewidth=0.6)
+    axes.set_axisbelow(True)
+    return unit
+
+
+def settle(figure: Figure) -> None:
+    """Place the axes now: what fits into a box depends on their width."""
+    engine = figure.get_layout_engine()
+    assert engine is not None
+    engine.execute(figure)
+
+
+def legend(figure: Figure, entries: Sequence[tuple[str, Any]], *, any_open: bool) -> None:
+    """A legend of `(name, fill)` below the axes."""
+    names = [label(name, 26) for name, _ in entries]
+    patches = [Patch(facecolor=fill) for _, fill in entries]
+    if any_open:
+        names.append("still open")
+        patches.append(Patch(facecolor="white", edgecolor=INK, linewidth=0.6, hatch="////"))
+    lines = math.ceil(len(names) / (150 // (max(map(len, names), default=0) + 7)))
+    if names:
+        figure.legend(
+            patches, names, loc="outside lower center", ncols=math.ceil(len(names) / lines), frameon=False,
+            fontsize=8.5, handlelength=1.4, handletextpad=0.5, columnspacing=1.6,
+        )  # fmt: skip
+
+
+def draw_boxes(
+    axes: Axes,
+    boxes: Boxes,
+    unit: float,
+    tops: np.ndarray,
+    fills: Sequence[tuple[float, float, float]],
+    text_of: Callable[[int], str],
+    *,
+    is_open: np.ndarray,
+    shorten: bool,
+) -> None:
+    """Draw `boxes` into rows one high that start at `tops`, each with `text_of(its span)` where that fits.
+
+    A text that is too long is shortened if `shorten`, else left out. Spans that are `is_open` run on,
+    hatched, to a point.
+    """
+    left_edge, right_edge = axes.get_xlim()
+    point = (right_edge - left_edge) / (axes.bbox.width * 72 / axes.figure.dpi)
+    left = boxes.start / unit
+    right = np.maximum(boxes.end / unit, left + _LEAST_POINTS * point)
+    floor = tops[boxes.row] + 1 - _GAP
+    bottom, top = (floor - share * (1 - 2 * _GAP) for share in (boxes.low, boxes.high))
+    corners = np.stack(
+        [np.c_[left, bottom], np.c_[right, bottom], np.c_[right, top], np.c_[left, top]], axis=1
+    )
+    still_open = is_open[boxes.span]
+    points = (right - left) / point
+    outlined = (points >= _OUTLINED_FROM_POINTS) & ~boxes.merged
+    for colour in np.unique(boxes.colour):
+        for outline in (False, True):
+            chosen = (boxes.colour == colour) & (outlined == outline)
+            if chosen.any():
+                shapes = _paths(corners[chosen], fills[colour], edgecolors="white", linewidths=0.4 * outline)
+                shapes.set_rasterized(len(boxes) > MAX_VECTOR_BOXES)
+                axes.add_collection(shapes, autolim=False)
+        chosen = (boxes.colour == colour) & still_open
+        if chosen.any():
+            arrows = _arrows(corners[chosen], (right_edge - left_edge) * _OPEN_ROOM * 0.9)
+            shapes = _paths(arrows, tint(fills[colour], 0.5), edgecolors=INK, linewidths=0.6, hatch="////")
+            axes.add_collection(shapes, autolim=False)
+
+    for box in np.argsort(-np.where(boxes.merged, 0, points), kind="stable")[:MAX_LABELS]:
+        text = "" if boxes.merged[box] else printable(text_of(int(boxes.span[box])))
+        if shown := _fitted(text, points[box] - 1.5, shorten):
+            dark = np.dot(fills[boxes.colour[box]], (0.3, 0.59, 0.11)) < 0.58
+            axes.text(
+                (left[box] + right[box]) / 2, (top[box] + bottom[box]) / 2, label(shown, len(shown)),
+                ha="center", va="center_baseline", fontsize=_FONT_POINTS, color="white" if dark else INK,
+                in_layout=False, clip_on=True,
+            )  # fmt: skip
+
+
+def _paths(polygons: np.ndarray, fill: object, **style: Any) -> PathCollection:
+    # One path for all is many times faster to draw than a path each.
+    return PathCollection([Path.make_compound_path_from_polys(polygons)], facecolors=[fill], **style)
+
+
+def _arrows(corners: np.ndarray, length: float) -> np.ndarray:
+    """What continues each box to the right."""
+    lower, upper = corners[:, 1], corners[:, 2]
+    shaft, tip = np.array([0.7 * length, 0]), np.array([length, 0])
+    return np.stack([lower, lower + shaft, (lower + upper) / 2 + tip, upper + shaft, upper], axis=1)
+
+
+@cache
+def _points_of(character: str) -> float:
+    font = get_font(findfont(FontProperties()))
+    font.set_size(_FONT_POINTS, 72)
+    known = font.get_char_index(ord(character))
+    return font.load_char(ord(character)).linearHoriAdvance / 65536 if known else _FONT_POINTS * 1.2
+
+
+def _fitted(text: str, points: float, shorten: bool) -> str:
+    if points < 3:
+        return ""
+    widths = np.cumsum([0, *map(_points_of, text[:200])])
+    if widths[-1] <= points and len(text) <= 200:
+        return text
+    kept = int(np.searchsorted(widths, points - _points_of("…"))) - 1
+    return text[:kept] + "…" if shorten and kept >= 5 else ""
