@@ -37,6 +37,10 @@ class _Trace:
         self.is_trace = False
         self.ours = False
         self.origin = 0
+        self.rank: int | None = None
+        self.complete = True
+        self.meta: dict[str, Any] = {}
+        self._floats: set[str] = set()
         self.names: list[str | None] = []
         self.kinds: list[str | None] = []
         self.starts: list[int] = []
@@ -111,6 +115,8 @@ class _Trace:
     def _keep(self, row: int, column: str, value: Any) -> None:
         if column in IMPLIED:
             return
+        if column in self._floats and value in ("NaN", "Infinity", "-Infinity"):
+            value = float(value)
         kind = STANDARD["spans"].get(column) or (type(value) if type(value) in (bool, int, str) else float)
         checked(value, kind, shown(column), optional=True)
         self.extras[column][row] = float(value) if kind is float and value is not None else value
@@ -127,6 +133,23 @@ class _Trace:
         if self.ours and what == "thread_name":
             slave, lane = (checked(args.get(key), str, repr(key), optional=True) for key in ("slave", "lane"))
             self.exported[thread] = slave and slave[: _LABEL_LENGTH * 5], lane and lane[: _LABEL_LENGTH * 5]
+
+    def note(self, key: str, value: Any) -> None:
+        """Take in a member of the file's outer object."""
+        if key == "baseTimeNanoseconds":
+            self.origin = nanoseconds(value, 1, repr(key))
+        elif key == "distributedInfo" and type(value) is dict:
+            self.rank = checked(value.get("rank"), int, "the rank", optional=True)
+        elif key == OURS and type(value) is dict:
+            if (version := checked(value.get("version"), int, "the version")) > VERSION:
+                raise Invalid(
+                    f"trace version {version} is newer than this release reads; upgrade metricsunits"
+                )
+            self.ours, self.complete = True, value.get("complete") is not False
+            floats = checked(value.get("floats", []), list, "'floats'")
+            self._floats = {checked(column, str, "each of 'floats'") for column in floats}
+            if unit := checked(value.get("time_unit"), str, "'time_unit'", optional=True):
+                self.meta["time_unit"] = unit
 
     def pair(self) -> None:
         """Close each begin by its end. An end whose begin came before the recording is passed over."""
@@ -185,44 +208,30 @@ def _events(cursor: Cursor, trace: _Trace, *, may_stay_open: bool) -> None:
             raise Invalid(f"event {number}: {error}") from error
 
 
-def _object(cursor: Cursor, trace: _Trace) -> tuple[int | None, bool]:
-    """Read a trace that is an object, and return its rank and whether its run was complete."""
-    rank, complete = None, True
-    for key in cursor.keys():  # noqa: SIM118 (not a dict)
+def _object(cursor: Cursor, trace: _Trace) -> None:
+    for key in cursor.members():
         if key == "traceEvents":
             trace.is_trace = True
             _events(cursor, trace, may_stay_open=False)
-            continue
-        value = cursor.value()
-        if key == "baseTimeNanoseconds":
-            trace.origin = nanoseconds(value, 1, repr(key))
-        elif key == "distributedInfo" and type(value) is dict:
-            rank = checked(value.get("rank"), int, "the rank", optional=True)
-        elif key == OURS and type(value) is dict:
-            if (version := checked(value.get("version"), int, "the version")) > VERSION:
-                raise Invalid(
-                    f"trace version {version} is newer than this release reads; upgrade metricsunits"
-                )
-            trace.ours, complete = True, value.get("complete") is not False
-    return rank, complete
+        else:
+            trace.note(key, cursor.value())
 
 
 def read(path: Path, label: str | None) -> Results | None:
     """None for JSON that is no trace. `label` is the slave of a trace without a rank."""
     cursor, trace = open_json(path), _Trace()
-    rank, complete = None, True
     with cursor.whole():
         if cursor.peek() == "[":
             # The format lets a writer that may be killed leave out the closing bracket.
             _events(cursor, trace, may_stay_open=True)
-            complete = not cursor.cut_short
+            trace.complete = not cursor.cut_short
         else:
-            rank, complete = _object(cursor, trace)
+            _object(cursor, trace)
     if not trace.is_trace:
         return None
     del cursor
     trace.pair()
-    slave = label if rank is None or rank < 0 else f"rank{rank}"
+    slave = label if trace.rank is None or trace.rank < 0 else f"rank{trace.rank}"
     places = {thread: (slave, lane) for thread, lane in trace.lanes().items()}
     places |= {thread: (name or slave, lane) for thread, (name, lane) in trace.exported.items()}
     rows, origin = range(len(trace.starts)), trace.origin
@@ -237,4 +246,4 @@ def read(path: Path, label: str | None) -> Results | None:
     }
     for column, values in trace.extras.items():
         columns[column.encode(errors="backslashreplace").decode()] = list(map(values.get, rows))
-    return Results({"spans": table_of("spans", columns)}, complete=complete)
+    return Results({"spans": table_of("spans", columns)}, meta=trace.meta, complete=trace.complete)

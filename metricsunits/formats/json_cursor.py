@@ -75,7 +75,7 @@ class Cursor:
                 self._take(",", "" if may_stay_open else "]")
         self._position += 1
 
-    def keys(self) -> Iterator[Any]:
+    def members(self) -> Iterator[Any]:
         """Stop before each value of an object, which the caller then reads."""
         self._take("{")
         while self.peek() != "}":

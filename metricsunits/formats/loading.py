@@ -30,7 +30,7 @@ def load(*paths: str | os.PathLike[str], time_unit: str | None = None) -> Result
         raise UsageError("load needs at least one path")
     if time_unit not in (None, *pipeline_json.NANOSECONDS):
         raise UsageError(f"the time unit is one of {', '.join(pipeline_json.NANOSECONDS)}, not {time_unit!r}")
-    folders, files = _inputs(paths)
+    folders, files = inputs(paths)
     parts = []
     if folders:
         with _blaming(folders[0]):
@@ -52,7 +52,7 @@ def _blaming(path: Path) -> Iterator[None]:
         raise FormatError(f"{error.filename or path}: {error.strerror or error}") from error
 
 
-def _inputs(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[Path], list[Path]]:
+def inputs(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[Path], list[Path]]:
     """The folders that hold a journal, and the files to read, each once however it was spelt."""
     found: dict[tuple[int, int], Path] = {}
     for path in paths:
@@ -62,7 +62,7 @@ def _inputs(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[Path], list[P
             for each in _expand(Path(path)):
                 status = each.stat()
                 found.setdefault((status.st_dev, status.st_ino), each)
-    return [each for each in found.values() if each.is_dir()], [e for e in found.values() if not e.is_dir()]
+    return list(filter(Path.is_dir, found.values())), list(filter(Path.is_file, found.values()))
 
 
 def _expand(path: Path) -> list[Path]:

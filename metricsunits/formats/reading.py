@@ -3,7 +3,7 @@
 import codecs
 import gzip
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
@@ -61,7 +61,7 @@ def nanoseconds(value: Any, scale: int, what: str) -> int:
     raise Invalid(f"{what} is {shown(value)}, which is out of range for a time")
 
 
-def table_of(name: str, columns: Mapping[str, Sequence[Any] | Any]) -> pa.Table:
+def table_of(name: str, columns: Mapping[str, Any]) -> pa.Table:
     """Checked columns as a table, in chunks, because one chunk holds at most 2 GiB of text."""
     kinds = columns_of(name)
     arrays = {

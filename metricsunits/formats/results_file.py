@@ -17,8 +17,13 @@ from metricsunits.store.schemas import columns_of
 
 MAX_META_DEPTH = 100
 
-_PLAIN = {NoneType, bool, int, float, str}
-_HOLDS = {None: _PLAIN, str: {NoneType, str}, int: {NoneType, int}, float: {NoneType, int, float}}
+_PLAIN: set[type] = {NoneType, bool, int, float, str}
+_HOLDS: dict[type | None, set[type]] = {
+    None: _PLAIN,
+    str: {NoneType, str},
+    int: {NoneType, int},
+    float: {NoneType, int, float},
+}
 _WRITER = {"id": str, "attempt": int, "name": str, "status": str, "error": str, "host": str}
 _WRITER |= dict.fromkeys(("pid", "started_ns", "stopped_ns", "rows_not_written"), int)
 
