@@ -14,7 +14,7 @@ _NO_SPANS = "there is no closed span to {}: record with a Timeline or with watch
 
 
 def fit(results: _Results, out_dir: str | _os.PathLike[str]) -> dict[str, _Any]:
-    """Write the range of each span name into `out_dir`. Ids, and the ranges of other names, stay as they are."""
+    """Write the range of each span name into `out_dir`. Ids, and the ranges of other names, stay."""
     fitted = _analysis.fit_ranges(results)
     if not fitted:
         raise _errors.UsageError(_NO_SPANS.format("fit"))

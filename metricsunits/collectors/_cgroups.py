@@ -67,7 +67,7 @@ def _tightest(root: Path, controller: str, allowed: Callable[[_Group], float | N
 
 
 class ContainerCpu(Probe):
-    """`root` is where /proc and /sys are. The group is found by the first reading; its quota is read each time."""
+    """`root` holds /proc and /sys. The first reading finds the group; its quota is read each time."""
 
     what = "the cgroup's CPU quota"
 
@@ -99,7 +99,7 @@ class ContainerCpu(Probe):
 
 
 class ContainerMemory(Probe):
-    """The working set: the kernel drops inactive file pages before it kills anything, so they do not count."""
+    """The working set: inactive file pages do not count, as the kernel drops them before it kills."""
 
     what = "the cgroup's memory limit"
 

@@ -14,7 +14,7 @@ Row: TypeAlias = tuple[str, str, float]  # dimension, name, value
 
 class Probe:
     what: str  # For the warning, if it fails.
-    # Processes of one node whose probes have the same subject would record the same rows. None: only this one.
+    # On one node, probes of the same subject give the same rows. None: the rows are this process's own.
     subject: str | None = "host"
 
     def read(self) -> Any:
@@ -72,7 +72,7 @@ class _Rates(Probe):
         self._psutil = psutil
 
     def values(self, before: Any, after: Any, seconds: float) -> Iterator[Row]:
-        # A device that is new, or whose counters started again, would read as a burst or as less than nothing.
+        # A device that is new, or whose counters started again, would read as a burst or as negative.
         changes = [
             [new - old for old, new in zip(before[device], counters, strict=True)]
             for device, counters in after.items()

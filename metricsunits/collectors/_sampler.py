@@ -57,7 +57,7 @@ ROWS = SampleRows("system")
 
 
 class Sampler:
-    """Turns consecutive readings of `probes` into samples. A probe that fails is warned of once, and tried again."""
+    """Makes samples of consecutive readings. A probe that fails is warned of once, and tried again."""
 
     def __init__(
         self,

@@ -27,7 +27,7 @@ _STOP_PATIENCE_SECONDS = 2.0
 
 
 class SystemMetrics(Collector):
-    """Samples into the table `system` each `interval` seconds, from `initialize` to `stop`. It needs no link."""
+    """Fills the table `system` each `interval` seconds, from `initialize` to `stop`. It needs no link."""
 
     _outbox: SampleOutbox
 
@@ -44,7 +44,7 @@ class SystemMetrics(Collector):
                 f"SystemMetrics: interval must be a positive number of seconds, not {interval!r}"
             )
         super().__init__(workflow, name, view_group)
-        self._interval = max(float(interval), SHORTEST_SECONDS)
+        self._interval: float = max(float(interval), SHORTEST_SECONDS)
         self._outbox = SampleOutbox()
 
     def init_unpickled(self) -> None:

@@ -1,4 +1,4 @@
-"""YAML mappings of bounded size and depth, read from the parser's events so that nothing is ever built first."""
+"""YAML mappings of bounded size and depth, read from the parser's events so that refusing is quick."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -67,10 +67,10 @@ class _Reader:
             raise self.refuse(
                 event, f"expected {'a mapping' if depth else 'one value'}, not a nested collection"
             )
-        elif isinstance(value := self._anchors.get(event.anchor), str | dict if depth else str):
+        elif isinstance(value := self._anchors.get(str(event.anchor)), str | dict if depth else str):
             self._count += len(value) * 2 if isinstance(value, dict) else len(value) // 32
         else:
-            raise self.refuse(event, f"the alias *{event.anchor[:60]} names nothing that can stand here")
+            raise self.refuse(event, f"the alias *{event.anchor:.60} names nothing that can stand here")
         if event.anchor:
             self._anchors[event.anchor] = value
         self._count += 1
