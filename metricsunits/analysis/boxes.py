@@ -53,7 +53,7 @@ def stack(start: np.ndarray, end: np.ndarray) -> np.ndarray:
 
 
 def thin(spans: Spans, low: int, high: int, columns: int) -> Boxes:
-    """Boxes for `spans`, which have the further columns `row` and `colour` and lie between `low` and `high`.
+    """Boxes for `spans`, which also have the columns `row` and `colour` and lie from `low` to `high`.
 
     That time is cut into `columns`. Spans narrower than one that start in one column and row are merged:
     they become a box per colour, as high as the share of the time that it took. So a row has at most

@@ -64,7 +64,7 @@ def stages(results: Results, start: Time = None, end: Time = None, *, what: str 
     unit = results.meta.get("time_unit")
     if not isinstance(unit, str) or unit not in NANOSECONDS:
         unit, spans = "s", spans.shifted(-int(spans["start"][work].min()))
-    spans, devices = _on_devices(spans)
+    spans, devices = _on_devices(spans, results.meta.get("devices"))
     spans = _in_iterations(spans)
     low, high = window(spans, start, end, unit)
     cut = spans.has("kind", *COMPUTE) & ((spans["start"] < low) | (spans["end"] > high) | spans["partial"])
@@ -76,8 +76,8 @@ def stages(results: Results, start: Time = None, end: Time = None, *, what: str 
     return Stages(inside, devices, unit, low, high, int(began))
 
 
-def _on_devices(spans: Spans) -> tuple[Spans, list[str]]:
-    """A device is a slave, or each of its lanes where it computes on several."""
+def _on_devices(spans: Spans, listed: object) -> tuple[Spans, list[str]]:
+    """A device is a slave, or each lane if it computes on several. A file has also `listed` idle ones."""
     work = spans.has("kind", *COMPUTE)
     alone = len(np.unique(spans["slave"][work])) == 1
     found: list[tuple[str, np.ndarray]] = []
@@ -94,6 +94,11 @@ def _on_devices(spans: Spans) -> tuple[Spans, list[str]]:
         for mine in members(spans["lane"][own]):
             lane = spans.word("lane", own[mine[0]])
             found.append((lane if alone else f"{slave} · {lane}", np.concatenate([own[mine], shared])))
+    if isinstance(listed, list):
+        idle = set(map(str, listed)) - {
+            spans.words["slave"][code] for code in np.unique(spans["slave"][work])
+        }
+        found += [(name, np.flatnonzero([])) for name in idle]
     found.sort(key=lambda device: natural(device[0]))
     device = np.repeat(np.arange(len(found)), [len(rows) for _, rows in found])
     ordered = spans.where(np.concatenate([rows for _, rows in found]))

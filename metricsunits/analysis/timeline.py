@@ -67,6 +67,9 @@ def chart(
     Spans narrower than one of `columns` are merged where they crowd. Raises `UsageError` if none is left.
     """
     spans = read_spans(results)
+    # PyTorch's profiler records its own lifetime, which would stretch the axis far past the work.
+    if (envelope := spans.has("kind", "Trace")).any() and not envelope.all():
+        spans = spans.where(~envelope)
     if not len(spans):
         raise UsageError("there are no spans here; record them with a Timeline, watch or time_loader")
     spans = _chosen(spans.shifted(-int(spans["start"].min())), steps, slaves)
@@ -113,13 +116,14 @@ def _chosen(spans: Spans, steps: tuple[int | None, int | None] | None, slaves: S
 
 
 def _tracks(spans: Spans) -> np.ndarray:
-    """Each span's lane, numbered from the top: by slave, then in order of appearance, the model's last."""
+    """Each span's lane, from the top: by slave and name, then loaders as they appear, then the model."""
     group = spans.group("slave", "lane")
     firsts = np.unique(group, return_index=True)[1]
 
     def place(row: int) -> tuple[Any, ...]:
         lane = spans.word("lane", row)
-        return natural(spans.word("slave", row)), lane == "model", lane != "main", row
+        loads = row if spans.word("kind", row) == "load" else -1
+        return natural(spans.word("slave", row)), lane == "model", loads, lane != "main", natural(lane)
 
     return np.argsort(group[sorted(firsts, key=place)])[group]
 

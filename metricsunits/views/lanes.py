@@ -1,6 +1,7 @@
 """Drawing rows of labelled boxes along a time axis, for timelines and pipelines."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -25,11 +26,13 @@ MAX_LABELS = 1500
 # More boxes than this become pixels in SVG and PDF too, which bounds the size of the file.
 MAX_VECTOR_BOXES = 12_000
 
-_FONT_POINTS = 7.0
+_FONT_POINTS, _SMALL_FONT_POINTS = 7.0, 5.5
+_SHORTEST_START, _LONGEST_TEXT = 5, 500
 _GAP = 0.06  # Of a row, above and below its boxes.
 _LEAST_POINTS = 0.4
 _OPEN_ROOM = 0.04  # Of the axis, for the arrow of an open span.
 _OUTLINED_FROM_POINTS = 2.5
+_OPEN_NAMED_BELOW_POINTS = 30
 _AXIS_UNITS = (("h", 3600e9), ("min", 60e9), ("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0))
 
 
@@ -49,7 +52,7 @@ def time_axis(axes: Axes, start: int, end: int, *, any_open: bool) -> float:
     )
     axes.set_xlim(start / unit, end / unit)
     axes.set_xlabel(f"time ({name})", fontsize=9)
-    axes.xaxis.set_major_locator(MaxNLocator(10, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(12, steps=[1, 2, 5, 10]))
     axes.ticklabel_format(axis="x", useOffset=False, style="plain")
     axes.tick_params(labelsize=8.5)
     axes.tick_params(axis="y", length=0)
@@ -63,7 +66,9 @@ def settle(figure: Figure) -> None:
     """Place the axes now: what fits into a box depends on their width."""
     engine = figure.get_layout_engine()
     assert engine is not None
-    engine.execute(figure)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # Missing glyphs come up again on drawing.
+        engine.execute(figure)
 
 
 def legend(figure: Figure, entries: Sequence[tuple[str, Any]], *, any_open: bool) -> None:
@@ -90,12 +95,10 @@ def draw_boxes(
     text_of: Callable[[int], str],
     *,
     is_open: np.ndarray,
-    shorten: bool,
 ) -> None:
     """Draw `boxes` into rows one high that start at `tops`, each with `text_of(its span)` where that fits.
 
-    A text that is too long is shortened if `shorten`, else left out. Spans that are `is_open` run on,
-    hatched, to a point.
+    Spans that are `is_open` run on as hatched arrows.
     """
     left_edge, right_edge = axes.get_xlim()
     point = (right_edge - left_edge) / (axes.bbox.width * 72 / axes.figure.dpi)
@@ -122,15 +125,24 @@ def draw_boxes(
             shapes = _paths(arrows, tint(fills[colour], 0.5), edgecolors=INK, linewidths=0.6, hatch="////")
             axes.add_collection(shapes, autolim=False)
 
-    for box in np.argsort(-np.where(boxes.merged, 0, points), kind="stable")[:MAX_LABELS]:
-        text = "" if boxes.merged[box] else printable(text_of(int(boxes.span[box])))
-        if shown := _fitted(text, points[box] - 1.5, shorten):
+    roomy = np.flatnonzero(outlined)
+    for box in roomy[np.argsort(-points[roomy], kind="stable")[:MAX_LABELS]]:
+        shown, size = _fitted(printable(text_of(int(boxes.span[box]))[:_LONGEST_TEXT]), points[box] - 1.2)
+        if shown:
             dark = np.dot(fills[boxes.colour[box]], (0.3, 0.59, 0.11)) < 0.58
             axes.text(
                 (left[box] + right[box]) / 2, (top[box] + bottom[box]) / 2, label(shown, len(shown)),
-                ha="center", va="center_baseline", fontsize=_FONT_POINTS, color="white" if dark else INK,
+                ha="center", va="center_baseline", fontsize=size, color="white" if dark else INK,
                 in_layout=False, clip_on=True,
             )  # fmt: skip
+
+    # The span that a run hung in often has no width to write in, so it gets a tag.
+    for box in np.flatnonzero(still_open & (points < _OPEN_NAMED_BELOW_POINTS))[:MAX_LABELS]:
+        axes.text(
+            left[box] - 2 * point, (top[box] + bottom[box]) / 2, label(text_of(int(boxes.span[box])), 30),
+            ha="right", va="center_baseline", fontsize=_FONT_POINTS, color=INK, in_layout=False, zorder=4,
+            bbox={"facecolor": "white", "edgecolor": INK, "linewidth": 0.4, "pad": 1.5},
+        )  # fmt: skip
 
 
 def _paths(polygons: np.ndarray, fill: object, **style: Any) -> PathCollection:
@@ -153,11 +165,15 @@ def _points_of(character: str) -> float:
     return font.load_char(ord(character)).linearHoriAdvance / 65536 if known else _FONT_POINTS * 1.2
 
 
-def _fitted(text: str, points: float, shorten: bool) -> str:
-    if points < 3:
-        return ""
-    widths = np.cumsum([0, *map(_points_of, text[:200])])
-    if widths[-1] <= points and len(text) <= 200:
-        return text
+def _fitted(text: str, points: float) -> tuple[str, float]:
+    """What fits into `points`, and in what size: the text, its closing number, its start or nothing."""
+    widths = np.cumsum([0, *map(_points_of, text)])
+    digits = len(text) - len(text.rstrip("0123456789"))
     kept = int(np.searchsorted(widths, points - _points_of("…"))) - 1
-    return text[:kept] + "…" if shorten and kept >= 5 else ""
+    if widths[-1] <= points:
+        return text, _FONT_POINTS
+    if digits and (digits == len(text) or text[-digits - 1] in " #"):
+        for size in (_FONT_POINTS, _SMALL_FONT_POINTS):
+            if (widths[-1] - widths[-digits - 1]) * size / _FONT_POINTS <= points:
+                return text[-digits:], size
+    return (text[:kept] + "…" if kept >= _SHORTEST_START and digits < len(text) else ""), _FONT_POINTS

@@ -112,5 +112,4 @@ def _draw(axes: Axes, panel: Stages, unit: float, chunks: np.ndarray, shades: np
         fills,
         lambda span: "" if spans["minibatch"][span] < 0 else str(spans["minibatch"][span]),
         is_open=spans["open"],
-        shorten=False,
     )

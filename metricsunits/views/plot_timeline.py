@@ -75,5 +75,5 @@ def draw(laid_out: Chart) -> Figure:
             return f"step {step}"
         return name if minibatch < 0 or name.endswith(str(minibatch)) else f"{name} {minibatch}"
 
-    draw_boxes(axes, laid_out.boxes, unit, tops, fills, text_of, is_open=spans["open"], shorten=True)
+    draw_boxes(axes, laid_out.boxes, unit, tops, fills, text_of, is_open=spans["open"])
     return figure
