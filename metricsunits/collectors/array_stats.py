@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import repeat
 from numbers import Integral
+from sys import intern
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from metricsunits.collectors.attributes import AttributeCollector
@@ -51,7 +52,11 @@ class ArrayCollector(AttributeCollector):
         if self._is_due(step):
             if self._reading_ is None:
                 names = tuple((unit.name, attr) for unit, attr in self._watched)
-                self._reading_ = [unit for unit, _ in self._watched], [attr for _, attr in names], names
+                self._reading_ = (
+                    [unit for unit, _ in self._watched],
+                    [intern(str(attr)) for _, attr in names],
+                    names,
+                )
             units, attrs, names = self._reading_
             self._add(step, names, tuple(map(getattr, units, attrs, repeat(None))))
 

@@ -84,6 +84,7 @@ class Measurer:
         self._keeps_copies = keeps_copies
         self._names: tuple[Name, ...] = ()
         self._forgotten: set[Name] = set()
+        self._bare_types: set[type] = set()  # Those seen so far that are not an `Array`.
         self._meter: Meter | None = None
 
     def measure(
@@ -110,8 +111,8 @@ class Measurer:
         meter = self._meter
         if meter is None or self._forgotten or (names is not self._names and names != self._names):
             meter = self._rearrange(names)
-        if any(hasattr(kind, "map_read") for kind in set(map(type, values))):
-            values = list(map(_contents, values))
+        if not self._bare_types.issuperset(map(type, values)):
+            values = [value if type(value) in self._bare_types else self._contents(value) for value in values]
         refused = []
         while True:
             try:
@@ -145,6 +146,13 @@ class Measurer:
         """Make the next sight of `name` a first one."""
         self._forgotten.add(name)
 
+    def _contents(self, value: Any) -> Any:
+        if hasattr(value, "map_read"):
+            value.map_read()
+            return value.mem
+        self._bare_types.add(type(value))
+        return value
+
     def _queue(self, step: int, names: tuple[Name, ...], records: bytes, rows: int, factor: float) -> None:
         if rows:
             now = self._collector._node.session.now_ns()
@@ -158,10 +166,3 @@ class Measurer:
         self._meter = meter.rearranged([places.pop(name, None) for name in names])
         self._names, self._forgotten = names, set()
         return self._meter
-
-
-def _contents(value: Any) -> Any:
-    if not hasattr(value, "map_read"):
-        return value
-    value.map_read()
-    return value.mem

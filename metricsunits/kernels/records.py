@@ -21,7 +21,7 @@ ITEMSIZES = {
 }
 
 # Elements in one task. It does not depend on the number of threads, so neither do the results.
-TASK = 64 * BLOCK
+TASK = 32 * BLOCK
 
 # A copy starts on a cache line and is filled up with zeros to the next, so it is read in whole vectors.
 LINE = 64
@@ -61,3 +61,6 @@ SOURCE = _record(
 
 # One step's work: `count` SOURCE records, a TOTALS record for each task, a STATISTICS record for each source.
 JOB = _record(integers="taken done tasks count sources totals statistics")
+
+# The lowest bit of a job's address marks the thread that is to report. OpenMP passes only one argument.
+LEADS = 1

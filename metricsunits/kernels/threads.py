@@ -11,17 +11,20 @@ from collections.abc import Callable
 MOST_THREADS = 4
 
 
-def allowed() -> int:
-    """How many threads may measure at once: the least that any of the user's settings allows."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = [MOST_THREADS, cores]
+def limit() -> int:
+    """The most threads that the process's cores and environment allow."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for variable in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
         setting = os.environ.get(variable, "").partition(",")[0].strip()  # OpenMP takes a list of levels.
         if setting.isdecimal() and int(setting) > 0:
             limits.append(int(setting))
-    if torch_threads := getattr(sys.modules.get("torch"), "get_num_threads", None):
-        limits.append(torch_threads())
     return min(limits)
+
+
+def allowed() -> int:
+    """How many threads may measure at once, the caller's and our helpers together."""
+    torch_threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
+    return min(MOST_THREADS, limit(), torch_threads() if torch_threads else MOST_THREADS)
 
 
 class _Helpers:

@@ -91,3 +91,48 @@ if os.fork() == 0:
 print(os.wait()[1], meter.measure(values) == expected, threading.active_count())
 """
     assert run_python(script).splitlines() == ["1", "True 2", "0 True 2"]
+
+
+TORCH = """
+import os, signal, threading, torch
+from metricsunits.kernels import threads
+from metricsunits.kernels.meter import Meter
+signal.alarm(60)
+threads.limit = lambda: 2
+
+def measured():
+    meter = Meter(1, True)
+    meter.measure([before])
+    return meter.measure([after])
+
+def in_child(function):
+    if os.fork() == 0:
+        signal.alarm(20)
+        os._exit(0 if function() else 1)
+    return os.wait()[1]
+
+def tasks():
+    return len(os.listdir("/proc/self/task"))
+
+torch.set_num_threads(1)
+before, after = torch.randn(2, 1 << 20)
+expected = measured()
+torch.set_num_threads(2)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="PyTorch's threads are borrowed on Linux only")
+def test_tensors_are_measured_on_pytorchs_threads_and_children_never_hang_for_it():
+    pytest.importorskip("torch")
+    script = f"""{TORCH}
+alone = tasks()
+print(measured() == expected, tasks() - alone, threading.active_count())
+print(in_child(lambda: (after * 2).sum().isfinite() and measured() == expected), measured() == expected)
+
+# The parent's own threads, of which no fork handler of ours knows.
+from metricsunits.kernels import openmp
+openmp._runtime.cache_clear()
+(after * 2).sum()
+print(in_child(lambda: measured() == expected))
+"""
+    assert run_python(script).splitlines() == ["True 1 1", "0 True", "0"]

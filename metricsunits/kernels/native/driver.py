@@ -15,7 +15,7 @@ from metricsunits.kernels.native.memory import (
     words_at,
 )
 from metricsunits.kernels.native.totals import clear, merge, report, totals_at
-from metricsunits.kernels.records import JOB, SOURCE, STATISTICS, TASK, TOTALS
+from metricsunits.kernels.records import JOB, LEADS, SOURCE, STATISTICS, TASK, TOTALS
 
 job_at, source_at, statistics_at = record_at(JOB), record_at(SOURCE), record_at(STATISTICS)
 move1, move2, move4, move8 = (mover(itemsize) for itemsize in (1, 2, 4, 8))
@@ -65,11 +65,12 @@ def _is_described(value: int, source: Any) -> bool:
     return bool(axis == source.ndim)
 
 
-def measure(job_address: int, leads: int) -> int:
+def measure(argument: int) -> int:
     """Take tasks until none is left. The leading thread then waits for those in progress, and reports.
 
     It never waits for a helper that has yet to start, and such a helper touches nothing but the job.
     """
+    job_address = argument & ~LEADS
     job = job_at(job_address, 0)
     index = first_task = done = 0
     while True:
@@ -82,7 +83,7 @@ def measure(job_address: int, leads: int) -> int:
         _run_task(source_at(job.sources, index), (task - first_task) * TASK, job.totals + task * TOTALS_BYTES)
         done += 1
     fetch_add(job_address + DONE, done)
-    if leads:
+    if argument & LEADS:
         while fetch_add(job_address + DONE, 0) < job.tasks:
             sched_yield()
         return _report_all(job)

@@ -18,7 +18,7 @@ from metricsunits.kernels.native.lanes import F64, I8, I32, I64, Accumulator, La
 from metricsunits.kernels.native.memory import primitive
 
 VECTOR = 32  # bytes
-AHEAD = 1024  # Bytes to prefetch. The loop is too long for the processor to look far ahead by itself.
+AHEAD = 2048  # Bytes to prefetch. The loop is too long for the processor to look far ahead by itself.
 
 
 def sweep(element: Element, keeps_copy: bool) -> Any:
