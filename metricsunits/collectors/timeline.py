@@ -6,19 +6,22 @@ import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import chain
+from functools import reduce
+from operator import iadd
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from metricsunits.collectors.base import Collector, plain_value
 from metricsunits.errors import UsageError
-from metricsunits.store.rows import Column, Layout
+from metricsunits.store.rows import Column, Labels, Layout
 from metricsunits.store.schemas import OPEN_SPANS
 
 if TYPE_CHECKING:
     from metricsunits.graph.workflow import Workflow
 
 _INT64 = 2**63
+_SMALL = 2**29  # Python compares integers below this fastest.
+_TEXT = ("lane", "name", "kind")
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,20 @@ class _SpanRows(Layout):
         from metricsunits.store.encoding import labels_of
 
         def column(name: str, values: list[Any]) -> Column:
-            if name in ("lane", "name", "kind"):
+            first, rows = values[0], len(values)
+            if values[-1] == first and values.count(first) == rows:  # As most columns are, and quick to see.
+                if isinstance(first, str):
+                    return Labels(np.zeros(rows, np.int32), [first])
+                if first is None and name not in _TEXT:
+                    return np.ma.masked_array(np.zeros(rows, np.int64), True)
+            if name in _TEXT:
                 return labels_of(values)
             try:
-                return np.fromiter(values, np.int64, len(values))
-            except TypeError:
-                unused = values.count(None) == len(values)
-                return np.ma.masked_array(np.zeros(len(values), np.int64), True) if unused else values
+                return np.fromiter(values, np.int64, rows)
+            except TypeError:  # Some are None.
+                return values
 
-        flat = list(chain.from_iterable(entries))
+        flat: list[Any] = reduce(iadd, entries, [])
         return {name: column(name, flat[at :: len(self.columns)]) for at, name in enumerate(self.columns)}
 
 
@@ -169,8 +177,11 @@ class Timeline(Collector):
         span.lane = (
             self._thread_.lane if lane is None else lane if type(lane) is str else self._text("lane", lane)
         )
-        span.minibatch = None if minibatch is None else self._whole("minibatch", minibatch)
-        span.chunk = None if chunk is None else self._whole("chunk", chunk)
+        if minibatch is not None and not (type(minibatch) is int and 0 <= minibatch < _SMALL):
+            minibatch = self._whole("minibatch", minibatch)
+        if chunk is not None and not (type(chunk) is int and 0 <= chunk < _SMALL):
+            chunk = self._whole("chunk", chunk)
+        span.minibatch, span.chunk = minibatch, chunk
         return span
 
     # Arguments are refused at once: at encoding time, one bad value would cost every row of its batch.
@@ -182,7 +193,7 @@ class Timeline(Collector):
         return str(plain)
 
     def _whole(self, what: str, value: object) -> int:
-        plain = value if type(value) is int else plain_value(value)
+        plain = plain_value(value)
         if type(plain) is not int or not -_INT64 <= plain < _INT64:
             raise UsageError(f"{self.name}: a span's {what} must be a 64-bit integer, not {value!r:.60}")
         return plain

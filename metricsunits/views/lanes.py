@@ -162,7 +162,8 @@ def _points_of(character: str) -> float:
     font = get_font(findfont(FontProperties()))
     font.set_size(_FONT_POINTS, 72)
     known = font.get_char_index(ord(character))
-    return font.load_char(ord(character)).linearHoriAdvance / 65536 if known else _FONT_POINTS * 1.2
+    advance = font.load_char(ord(character)).linearHoriAdvance / 65536 if known else _FONT_POINTS * 1.2
+    return advance * 1.05  # Fitting glyphs to pixels can widen them.
 
 
 def _fitted(text: str, points: float) -> tuple[str, float]:
