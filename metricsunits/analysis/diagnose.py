@@ -11,6 +11,7 @@ import numpy as np
 from metricsunits.analysis.evidence import Evidence
 from metricsunits.analysis.rules import RULES
 from metricsunits.analysis.rules.base import SEVERITIES, Finding, NotChecked
+from metricsunits.analysis.rules.folding import fold
 from metricsunits.errors import UsageError
 from metricsunits.store.results import Results
 
@@ -35,7 +36,7 @@ def diagnose(results: Results, thresholds: Mapping[str, float] | None = None) ->
                 findings += list(rule.check(evidence, limits[rule.name]))
         except NotChecked as lack:
             not_checked[rule.name] = str(lack)
-    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    findings = sorted(fold(findings), key=lambda finding: SEVERITIES.index(finding.severity))
     return {
         "findings": [dataclasses.asdict(finding) for finding in findings],
         "checked": [rule.name for rule in RULES if rule.name not in not_checked],

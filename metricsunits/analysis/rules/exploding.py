@@ -1,0 +1,181 @@
+"""`exploding`: gradients, a loss or arrays that grow far beyond their history or their neighbours, and stay."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.evidence import Evidence, by_slave, change, norm
+from metricsunits.analysis.rules.base import Finding, Rule
+from metricsunits.analysis.rules.signals import Signal, level, loss_fell, loss_signal, need_records, usable
+from metricsunits.analysis.rules.words import at, on, times
+from metricsunits.analysis.tracks import Track
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    steps: int = 3  # Records in a row that must be high.
+    factor: float = (
+        100.0  # Growth of the whole gradient over its calmest stretch; ten times that if the loss fell.
+    )
+    loss_factor: float = 10.0  # Growth of a loss over its start.
+    array_factor: float = 10.0  # Growth of an array's norm and of its update in the second half of the run.
+    neighbours: float = 1000.0  # One unit's gradient over that of the median unit.
+
+
+_OPENING = 3
+_ADVICE = "Lower the learning rate or add warm-up, clip the gradient norm, and check the scale of inputs and weights."
+
+
+class _Growth(NamedTuple):
+    signal: Signal
+    onset: int
+    before: float
+    peak: float
+    subject: str
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    need_records(evidence, limits.steps + 1)
+    weights = by_slave(evidence.weights)
+    # Losses come second, because a gradient can name a layer.
+    found = [
+        *(
+            each
+            for slave in evidence.gradients_by_slave
+            if (each := _gradients(evidence, slave, weights, limits))
+        ),
+    ] or [
+        *(each for tracks in weights.values() for each in _arrays(tracks, limits)),
+        *(each for track in _main_losses(evidence) if (each := _loss(track, weights, limits))),
+    ]
+    if not found:
+        yield from _among_neighbours(evidence, limits)
+        return
+    first = min(found, key=lambda each: (each.signal.when(each.onset), -each.peak / each.before))
+    signal, place = first.signal, first.signal.place(first.onset)
+    slaves = {track.slave for track in (*evidence.arrays, *evidence.losses)}
+    where = on((each.signal.track.slave for each in found if each.peak == first.peak), slaves)
+    before, peak = first.before - signal.shift, first.peak - signal.shift
+    message = f"{first.subject}{where} exploded{at(place, 'from')}, from about {before:.3g} to {peak:.3g}"
+    figures = {"name": signal.track.name, "signal": signal.kind, "before": before, "peak": peak}
+    if signal.kind == "gradient":
+        message += f", led by {signal.track.name}"
+    if updates := evidence.updates.get(signal.track.slave):
+        rates = updates.lr[: np.searchsorted(updates.step, place["step"] or 0, "right")][-5:]
+        if len(rates) and rates[-1] >= 5 * rates[0] > 0:
+            message += f", after the learning rate rose from {rates[0]:.3g} to {rates[-1]:.3g}"
+        figures["lr"] = float(rates[-1]) if len(rates) else None
+    advice = "Shorten the step, or check the scheme's stability." if signal.kind == "array" else _ADVICE
+    yield Finding("exploding", "critical", message, advice, figures, **place)
+
+
+def _main_losses(evidence: Evidence) -> list[Track]:
+    """Where one is plainly the loss, the others are its terms, and a term may well grow from nothing."""
+    return [track for track in evidence.losses if track.name.rpartition(".")[2] == "loss"] or evidence.losses
+
+
+def _opening(values: np.ndarray, weights: list[Track]) -> float:
+    """The start, safe from one lucky batch, unless the very first update threw the weights away."""
+    ratio = np.hypot.reduce([0, *(change(each)[0] for each in weights)]) / np.hypot.reduce(
+        [0, *(norm(each)[0] for each in weights)]
+    )
+    return float(values[: 1 if 0.5 < ratio != 1 else _OPENING].max())
+
+
+def _plateau(values: np.ndarray, steps: int) -> tuple[int, float]:
+    """Where the highest level that held for `steps` records begins, and that level."""
+    if len(values) <= steps:
+        return 0, 0.0
+    held = values[: len(values) - steps + 1].copy()
+    for shift in range(1, steps):
+        np.minimum(held, values[shift : shift + len(held)], out=held)
+    return int(held.argmax()), float(held.max())
+
+
+def _onset(values: np.ndarray, top: int, start: float) -> tuple[int, float]:
+    """The first record of the rise to `top`, and the level before it."""
+    low = np.flatnonzero(values[:top] <= 10 * start)
+    end = int(low[-1]) + 1 if len(low) else 1
+    before = float(np.quantile(values[max(0, end - 50) : end], 0.3, method="lower"))
+    return min(int(np.flatnonzero(values[:end] <= 3 * before)[-1]) + 1, len(values) - 1), before
+
+
+def _loss(track: Track, weights: dict[str | None, list[Track]], limits: Thresholds) -> _Growth | None:
+    signal = loss_signal(track)
+    top, high = _plateau(signal.values, limits.steps)
+    if not top or high < limits.loss_factor * (
+        start := _opening(signal.values, weights.get(track.slave, []))
+    ):
+        return None
+    return _Growth(signal, *_onset(signal.values, top, start / 10), float(signal.values.max()), signal.label)
+
+
+def _gradients(
+    evidence: Evidence, slave: str | None, weights: dict[str | None, list[Track]], limits: Thresholds
+) -> _Growth | None:
+    """Single layers start from next to nothing in healthy runs, so the whole gradient is judged."""
+    ticks, totals = evidence.total_gradient(slave)
+    good = (totals > 0) & (totals < np.inf)
+    ticks, totals = ticks[good], totals[good]
+    top, high = _plateau(totals, limits.steps)
+    if not top:
+        return None
+    start = _opening(totals, weights.get(slave, []))
+    calmest = totals[: top - top % 10].reshape(-1, 10).max(axis=1).min(initial=start)
+    factor = limits.factor * (10 if loss_fell(evidence, slave) else 1)
+    if high < factor * calmest or high < factor / 10 * start:
+        return None
+    onset, before = _onset(totals, top, start)
+    # The leader is the largest where the growth is first plain.
+    plain = onset + int(np.argmax(totals[onset:] >= min(10 * before, high)))
+
+    def size(track: Track) -> float:
+        return float(np.nan_to_num(norm(track)[track.tick == ticks[plain]]).sum())
+
+    leader = max(evidence.gradients_by_slave[slave], key=size)
+    signal = Signal("gradient", leader, np.arange(len(leader)), norm(leader))
+    row = int(np.searchsorted(leader.tick, ticks[onset]))
+    return _Growth(signal, row, before, float(totals.max()), "The gradient norm")
+
+
+def _arrays(tracks: list[Track], limits: Thresholds) -> Iterator[_Growth]:
+    """Growth from zero at a steady pace, as a bias has, only doubles in the second half of a run."""
+    signals = [usable("array", track, norm(track)) for track in tracks]
+    largest = max(each.values[: len(each.values) // 2].max(initial=0) for each in signals)
+    for signal in signals:
+        values, half = signal.values, len(signal.values) // 2
+        if half < limits.steps or values[-1] < limits.array_factor * largest:
+            continue
+        changes = np.nan_to_num(change(signal.track)[signal.rows])
+        if changes[-limits.steps :].min() > limits.array_factor * changes[:half].max() > 0:
+            onset, before = _onset(values, len(values) - 1, float(values[:_OPENING].max()))
+            yield _Growth(signal, onset, before, float(values.max()), f"The norm of {signal.track.name}")
+
+
+def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    """One unit's gradient is huge from the start. Below a norm of 10, it is the others that vanish."""
+    for tracks in evidence.gradients_by_slave.values():
+        units: dict[str | None, tuple[float, Track]] = {}
+        for track in tracks:
+            size = level(norm(track)[-100:])
+            if size > units.get(track.key[1], (0,))[0]:
+                units[track.key[1]] = size, track
+        ranked = sorted(units.values(), key=lambda each: each[0])
+        if len(ranked) < 2:
+            continue
+        (size, track), usual = ranked[-1], ranked[(len(ranked) - 2) // 2][0]
+        if size > max(10, limits.neighbours * usual):
+            place = track.place(int(np.argmax(norm(track) > limits.neighbours * usual)))
+            message = (
+                f"The norm of {track.name}{on([track.slave])} is {size:.3g}{at(place, 'from')}, "
+                f"{times(size / usual)} that of the median other unit"
+            )
+            figures = {"name": track.name, "signal": "gradient", "peak": size, "neighbours": usual}
+            advice = "Check the scale of this unit's input and of its initial weights."
+            yield Finding("exploding", "warning", message, advice, figures, **place)
+            return
+
+
+RULE = Rule("exploding", Thresholds, check)

@@ -1,0 +1,200 @@
+"""`non-finite`: the first NaN or inf, in the order in which a step computes things."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.evidence import Evidence, Updates, by_slave, change, norm, union
+from metricsunits.analysis.rules.base import Finding, NotChecked, Rule
+from metricsunits.analysis.rules.words import at, on, whom
+from metricsunits.analysis.tracks import Track
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    skipped_steps: int = 50  # A loss scaler that skips this many records in a row no longer excuses them.
+
+
+# A buffer, such as a running mean, is written in the forward pass; scalars other than losses are derived last.
+_OUTPUT, _BUFFER, _LOSS, _GRADIENT, _WEIGHT, _SCALAR = range(6)
+_ADVICE = {
+    _OUTPUT: "Check this module's input at that step, and any log, division or exponential in or before it.",
+    _BUFFER: "Check this module's input at that step; activations=True in watch names the first bad output.",
+    _LOSS: "Check that step's batch and the loss function; activations=True in watch names the first bad module.",
+    _GRADIENT: "Look for sqrt, log, a norm or a division near zero in the backward pass at or after this layer.",
+    _WEIGHT: "Check what writes this array: the step size, an epsilon that rounds to 0, or a division by zero.",
+    _SCALAR: "Check how this value is computed, such as a mean over nothing.",
+}
+
+
+class _Hit(NamedTuple):
+    """The bad rows of one track."""
+
+    track: Track
+    stage: int
+    rows: np.ndarray
+    is_nan: np.ndarray
+
+    def keep(self, which: np.ndarray) -> "_Hit":
+        return self._replace(rows=self.rows[which], is_nan=self.is_nan[which])
+
+    @property
+    def when(self) -> np.ndarray:
+        return self.track.when[self.rows]
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    tracks = [*evidence.arrays, *evidence.scalars]
+    if not tracks:
+        raise NotChecked("no arrays or scalars were recorded")
+    hits = _unexcused(evidence, [*_bad_arrays(evidence), *_bad_scalars(evidence)], limits)
+    if not hits:
+        return
+    # A NaN that went away is not the cause of a later one that stays.
+    timeline = union(track.when for track in {hit.track.slave: hit.track for hit in hits}.values())
+    timeline = union([timeline, *(hit.track.when for hit in hits)])
+    clean = np.setdiff1d(timeline, union(hit.when for hit in hits))
+    spoilt = [hit.when.min() for hit in hits if hit.stage == _WEIGHT]
+    before = clean[clean < min(spoilt)] if spoilt else clean[:0]
+    split = before[-1] if len(before) else np.iinfo(np.int64).min
+    for episode in (
+        [hit.keep(hit.when < split) for hit in hits],
+        [hit.keep(hit.when > split) for hit in hits],
+    ):
+        if episode := [hit for hit in episode if len(hit.rows)]:
+            yield _finding(evidence, episode, {track.slave for track in tracks})
+
+
+def _bad_arrays(evidence: Evidence) -> Iterator[_Hit]:
+    evidence.arrays.read("nans", "infs")
+    for track in evidence.arrays:
+        if track.has("nans") and track.has("infs"):
+            nan, inf = track["nans"] > 0, track["infs"] > 0
+        else:
+            column = next((each for each in ("abs", "l2", "delta") if track.has(each)), "abs")
+            nan, inf = np.isnan(track[column]) & track.known(column), np.isinf(track[column])
+        if not (nan.any() or inf.any()):
+            continue
+        kind, role = evidence.kind(track), evidence.facts(track).role
+        stage = {"output": _OUTPUT, "gradient": _GRADIENT}.get(kind, _BUFFER if role == "buffer" else _WEIGHT)
+        if (
+            kind == "weight"
+            and role != "parameter"
+            and 0 < track["infs"][0] < track["size"][0] + (role == "buffer")
+        ):
+            inf = track["infs"] > track["infs"][0]  # A mask or a table of distances has them from the start.
+        rows = np.flatnonzero(nan | inf)
+        yield _Hit(track, stage, rows, nan[rows])
+
+
+def _bad_scalars(evidence: Evidence) -> Iterator[_Hit]:
+    losses = set(evidence.losses)
+    for track in evidence.scalars:
+        values = track["value"]
+        bad = ~np.isfinite(values) & track.known("value")
+        if track not in losses and bad[0]:
+            continue  # A placeholder, such as a best score that starts at inf.
+        if len(rows := np.flatnonzero(bad)):
+            yield _Hit(track, _LOSS if track in losses else _SCALAR, rows, np.isnan(values[rows]))
+
+
+def _unexcused(evidence: Evidence, hits: list[_Hit], limits: Thresholds) -> list[_Hit]:
+    """Less the steps that a loss scaler skipped, and the infs in outputs that harmed nothing, as masks do."""
+    skipped = {slave: _skipped(evidence, slave, hits, limits) for slave in {hit.track.slave for hit in hits}}
+    hits = [
+        hit
+        if hit.stage in (_BUFFER, _WEIGHT)
+        else hit.keep(~np.isin(hit.track.step[hit.rows], skipped[hit.track.slave]))
+        for hit in hits
+    ]
+    for number, hit in enumerate(hits):
+        if hit.stage == _OUTPUT and len(hit.rows) and hit.rows[0] == 0 and not hit.is_nan[0]:
+            hits[number] = hit.keep(hit.is_nan)
+    return [hit for hit in hits if len(hit.rows)]
+
+
+def _skipped(evidence: Evidence, slave: str | None, hits: list[_Hit], limits: Thresholds) -> np.ndarray:
+    updates = evidence.updates.get(slave) or _inferred(evidence, slave, hits)
+    tried = updates.stepped | updates.skipped
+    skipped, ends = updates.skipped[tried], updates.step[tried]
+    if not skipped.any():
+        return ends[:0]
+    streak = np.cumsum(~skipped)
+    excused = skipped & (np.bincount(streak, skipped)[streak] < limits.skipped_steps)
+    # The steps that accumulated a gradient share the fate of its update.
+    update = np.searchsorted(ends, updates.step)
+    return updates.step[np.append(excused, False)[update]]
+
+
+def _inferred(evidence: Evidence, slave: str | None, hits: list[_Hit]) -> Updates:
+    """With no optimizer on record, a bad gradient that moved no weight was skipped."""
+    weights = by_slave(evidence.weights).get(slave, [])
+    steps = union(track.step for track in weights)
+    moved = union(track.step[change(track) != 0] for track in weights)
+    bad = union(
+        hit.track.step[hit.rows] for hit in hits if hit.stage == _GRADIENT and hit.track.slave == slave
+    )
+    stepped = np.isin(steps, moved)
+    spoilt = union(track.step[~np.isfinite(norm(track))] for track in weights)
+    skipped = ~stepped & np.isin(steps, bad)
+    if len(spoilt):  # During accumulation nothing moves either, but then the update that follows does harm.
+        skipped &= steps < steps[stepped & (steps < spoilt[0])].max(initial=-1)
+    unknown = np.full(len(steps), np.nan)
+    return Updates(steps, stepped, skipped, unknown, unknown)
+
+
+def _cause_first(evidence: Evidence, hit: _Hit) -> tuple[int, int, int]:
+    first = int(hit.when.argmin())
+    return int(hit.when[first]), hit.stage, evidence.stored_order(hit.track, hit.rows[first])
+
+
+def _finding(evidence: Evidence, hits: list[_Hit], slaves: set[str | None]) -> Finding:
+    keys = {hit.track: _cause_first(evidence, hit) for hit in hits}
+    hits = sorted(hits, key=lambda hit: keys[hit.track])
+    together = [hit for hit in hits if keys[hit.track][:2] == keys[hits[0].track][:2]]
+    # The slave on which it started has the most bad tracks at that stage.
+    counts = {slave: len(mine) for slave, mine in by_slave(hit.track for hit in together).items()}
+    first = next(hit for hit in together if counts[hit.track.slave] == max(counts.values()))
+    twins = sorted(
+        (hit for hit in together if hit.track.name == first.track.name), key=lambda h: h.track.slave or ""
+    )
+    first = next(hit for hit in twins if counts[hit.track.slave] == max(counts.values()))
+    row = int(first.when.argmin())
+    place, value = first.track.place(first.rows[row]), "NaN" if first.is_nan[row] else "inf"
+    where = on((hit.track.slave for hit in twins), slaves)
+    message = (
+        f"{value if value == 'NaN' else 'An inf'} first appeared in {first.track.name}{where}{at(place)}"
+    )
+    figures = {
+        "name": first.track.name,
+        "value": value,
+        "arrays_and_scalars": len({h.track.name for h in hits}),
+    }
+    lasting = any(hit.rows[-1] == len(hit.track) - 1 for hit in hits if hit.stage != _SCALAR)
+    weights = [hit for hit in hits if hit.stage == _WEIGHT]
+    if weights:
+        # The first weight of each slave, and of those the last to be reached.
+        reached = {hit.track.slave: hit for hit in reversed(weights)}
+        last = max(reached.values(), key=lambda hit: keys[hit.track])
+        until = last.track.place(last.rows[last.when.argmin()])
+        figures |= {"reached_weights_at": until["step"], "slaves": sorted(reached, key=str)}
+        who = whom(reached, slaves)
+        at_once = len({keys[hit.track][0] for hit in reached.values()}) == 1
+        if first.stage != _WEIGHT or len(reached) > len(twins):
+            message += (
+                f", and reached the weights{who and ' of ' + who}{at(until, 'at' if at_once else 'by')}"
+            )
+        elif others := len({hit.track.name for hit in hits}) - 1:
+            message += f", and spread to {others:,} more of the recorded values"
+    elif not lasting:
+        message += ", and went away" + (" without reaching the weights" if evidence.weights else "")
+    updates = evidence.updates.get(first.track.slave)
+    if updates and not weights and updates.skipped[updates.step == place["step"]].any():
+        message += ", and the loss scaler then skipped update after update"
+    severity = "critical" if weights or lasting else "warning"
+    return Finding("non-finite", severity, message, _ADVICE[first.stage], figures, **place)  # type: ignore[arg-type]
+
+
+RULE = Rule("non-finite", Thresholds, check)

@@ -1,0 +1,146 @@
+"""`replica-drift`: the first step and tensor at which the checksums of replicas part."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.curves import natural
+from metricsunits.analysis.evidence import Evidence, change, norm
+from metricsunits.analysis.rules.base import Finding, NotChecked, Rule
+from metricsunits.analysis.rules.words import at, count, listing
+from metricsunits.analysis.tracks import Track
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    equal_steps: int = 3  # Arrays not declared replicas count as such after changing alike this often.
+
+
+_CAUSES = {
+    "gradient": (
+        "their gradients differ too, so they were not averaged",
+        "Call the DistributedDataParallel wrapper and not its .module, and look for no_sync() or a hook that "
+        "changes a gradient on one rank.",
+    ),
+    "start": (
+        "they may never have been equal",
+        "Broadcast the weights after initialising or loading them, or load the same checkpoint on every rank.",
+    ),
+    "update": (
+        "their gradients were equal, so the update or a write on one rank differs",
+        "Look for code that changes weights, the learning rate or the optimizer's state on one rank only.",
+    ),
+    "unknown": ("", "Look for code that changes weights or gradients on one rank only."),
+}
+
+
+class _Parting(NamedTuple):
+    step: int
+    rows: dict[Track, int]
+    was_equal: bool
+    rejoined: bool
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    copies: dict[tuple[str, str], list[Track]] = {}
+    for track in evidence.arrays if not evidence.arrays.has_jobs else ():
+        facts = evidence.facts(track)
+        if evidence.kind(track) == "weight" and facts.role != "buffer" and facts.placement != "sharded":
+            copies.setdefault(track.key[1:], []).append(track)
+    replicas = [
+        tracks
+        for tracks in copies.values()
+        if len(tracks) > 1
+        and all(track.has("checksum") for track in tracks)
+        and _meant_equal(evidence, tracks, limits)
+    ]
+    if not replicas:
+        raise NotChecked("no array with checksums is replicated on two or more ranks")
+    partings = [parting for tracks in replicas if (parting := _parting(tracks))]
+    if not partings:
+        return
+    step = min(parting.step for parting in partings)
+    together = [parting for parting in partings if parting.step == step]
+    first = together[0]
+    odd, others = _odd_ones(first)
+    cause = _cause(evidence, first)
+    reason, advice = _CAUSES[cause]
+    place = odd[0].place(first.rows[odd[0]])
+    message = (
+        f"{odd[0].name} on {listing(each.slave for each in odd)} "
+        f"{'parted' if first.was_equal else 'differs'} from {listing(each.slave for each in others)}"
+        f"{at(place, 'at' if first.was_equal else 'from')}"
+    )
+    message += f", along with {count(len(together) - 1, 'other tensor')}" if together[1:] else ""
+    rejoined = all(parting.rejoined for parting in partings)
+    message += ", and they met again later" if rejoined else reason and f": {reason}"
+    figures = {
+        "cause": cause,
+        "tensors": [next(iter(parting.rows)).name for parting in together],
+        "tensors_in_the_end": len(partings),
+        "norms": {track.slave: float(norm(track)[row]) for track, row in first.rows.items()},
+    }
+    yield Finding("replica-drift", "warning" if rejoined else "critical", message, advice, figures, **place)
+
+
+def _pairs(one: Track, other: Track) -> tuple[np.ndarray, np.ndarray]:
+    """The steps at which both have a checksum, and whether those are equal."""
+    twin = np.minimum(np.searchsorted(other.step, one.step), len(other) - 1) if len(other) else one.step
+    both = (other.step[twin] == one.step) & one.known("checksum") & other.known("checksum")[twin]
+    return one.step[both], (one["checksum"] == other["checksum"][twin])[both]
+
+
+def _meant_equal(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> bool:
+    if all(evidence.facts(track).placement == "replicated" for track in tracks):
+        return True
+    # Ranks that average by hand declare nothing, but by chance no two arrays take the same path.
+    opening = tracks[0]["checksum"][: limits.equal_steps]
+    return len(set(opening.tolist())) == limits.equal_steps and all(
+        np.array_equal(track["checksum"][: limits.equal_steps], opening) for track in tracks[1:]
+    )
+
+
+def _parting(tracks: list[Track]) -> _Parting | None:
+    longest = max(tracks, key=len)
+    compared = [_pairs(longest, track) for track in tracks if track is not longest]
+    parted = [(steps, equal) for steps, equal in compared if not equal.all()]
+    if not parted:
+        return None
+    steps, equal = min(parted, key=lambda pair: pair[0][pair[1].argmin()])
+    step = int(steps[equal.argmin()])
+    tracks = sorted(tracks, key=lambda track: natural(track.slave or ""))
+    rows = {track: int(np.argmax(track.step == step)) for track in tracks if step in track.step}
+    return _Parting(step, rows, bool(equal[0]), all(equal[-1] for _, equal in parted))
+
+
+def _odd_ones(parting: _Parting) -> tuple[list[Track], list[Track]]:
+    """The minority and the majority. In a tie, the one that went on most like before is in the right."""
+
+    def surprise(track: Track) -> float:
+        row = parting.rows[track]
+        before, now = change(track)[max(row - 1, 0)], change(track)[row]
+        return float(np.nan_to_num(abs(now - before), nan=np.inf if row else 0))
+
+    sums = {track: int(track["checksum"][row]) for track, row in parting.rows.items()}
+    votes = Counter(sums.values())
+    right = sums[min(sums, key=lambda track: (-votes[sums[track]], surprise(track)))]
+    return [each for each in sums if sums[each] != right], [each for each in sums if sums[each] == right]
+
+
+def _cause(evidence: Evidence, parting: _Parting) -> str:
+    gradients = [evidence.gradient_of(track) for track in parting.rows]
+    sums = [
+        each["checksum"][each.step == parting.step] for each in gradients if each and each.has("checksum")
+    ]
+    distinct = (
+        set(np.concatenate(sums).tolist()) if len(sums) == len(gradients) and all(map(len, sums)) else set()
+    )
+    if len(distinct) > 1:
+        return "gradient"
+    return "start" if not parting.was_equal else "update" if distinct else "unknown"
+
+
+RULE = Rule("replica-drift", Thresholds, check)

@@ -1,0 +1,39 @@
+"""`metricsunits diff`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metricsunits.cli.common import AsJson, print_json
+
+
+def diff(
+    good: Annotated[Path, typer.Argument(metavar="GOOD", help="The run to compare with.")],
+    bad: Annotated[Path, typer.Argument(metavar="BAD", help="The run in doubt.")],
+    tolerance: Annotated[
+        float,
+        typer.Option(
+            metavar="SHARE", help="Values may differ by this share of their magnitude; 0 is every bit."
+        ),
+    ] = 0.0,
+    slowdown: Annotated[
+        float, typer.Option(metavar="SHARE", help="A slowdown by no more than this share passes.")
+    ] = 0.5,
+    min_ms: Annotated[
+        float, typer.Option(metavar="MS", help="A slowdown by no more milliseconds than this passes.")
+    ] = 1.0,
+    as_json: AsJson = False,
+) -> None:
+    """Find where two runs part, and what slowed. Exits with 1 on a difference."""
+    from metricsunits.analysis import diff as analysis
+    from metricsunits.formats.loading import load
+    from metricsunits.views.diff import print_diff
+
+    figures = analysis.diff(load(good), load(bad), tolerance=tolerance, slowdown=slowdown, min_ms=min_ms)
+    (print_json if as_json else print_diff)(figures)
+    raise typer.Exit(int(figures["differs"]))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(diff)
