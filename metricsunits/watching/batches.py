@@ -1,0 +1,90 @@
+"""A loader's batches, with a span for each wait and each load."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import nullcontext
+from time import monotonic_ns
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from metricsunits.watching import workers
+from metricsunits.watching.workers import Load
+
+if TYPE_CHECKING:
+    from metricsunits.collectors.timeline import Timeline
+
+Batch = TypeVar("Batch")
+
+
+class Batches(Generic[Batch]):
+    """Stands in for `loader`: each `for` is a new epoch, and `len` and `next` work."""
+
+    def __init__(self, loader: Iterable[Batch], timeline: Timeline, recording: Callable[[], bool]) -> None:
+        self._loader, self._timeline, self._recording = loader, timeline, recording
+        self._begun: Iterator[Batch] | None = None
+
+    def __len__(self) -> int:
+        return len(self._loader)  # type: ignore[arg-type]
+
+    def __next__(self) -> Batch:
+        self._begun = self._begun or self._epoch()
+        return next(self._begun)
+
+    def __iter__(self) -> Iterator[Batch]:
+        epoch, self._begun = self._begun or self._epoch(), None
+        return epoch
+
+    def _epoch(self) -> Generator[Batch, None, None]:
+        source = timed_loads(self._loader, self._add_load)
+        try:
+            while True:
+                yield self._wait_for(source)
+        except StopIteration:
+            return
+        finally:
+            source.close()
+
+    def _wait_for(self, source: Iterator[Batch]) -> Batch:
+        if not self._recording():
+            return next(source)
+        wait = self._timeline._open("wait", "wait", "main")
+        try:
+            return next(source)
+        except StopIteration:
+            wait.kind = "cleanup"  # Ending an epoch is no wait for a batch, should the row have to stay.
+            wait.discard()
+            raise
+        finally:
+            wait.close()
+
+    def _add_load(self, load: Load) -> None:
+        if self._recording():
+            add_load(self._timeline, "load", load, self._timeline._step)
+
+
+def add_load(timeline: Timeline, name: str, load: Load, step: int | None) -> None:
+    offset = timeline._node.session.clock_offset_ns
+    timeline._add(name, "load", load.lane, load.start_ns + offset, load.end_ns + offset, step)
+
+
+def timed_loads(loader: Iterable[Any], listener: Callable[[Load], None]) -> Generator[Any, None, None]:
+    """One epoch of `loader`. `listener` hears of each load by the time that its batch is yielded."""
+    remote = workers.has_workers(loader)
+    # Only a stand-in for a DataLoader can have workers that cannot be timed. Its loads are not ours to tell.
+    local = not (workers.is_data_loader(loader) and getattr(loader, "num_workers", 0))
+    with workers.listening(loader, listener) if remote else nullcontext():
+        try:
+            # A subclass whose __iter__ is a generator starts its workers only with the first batch.
+            with workers.starting_timed(loader) if remote else nullcontext():
+                start = monotonic_ns()
+                source = iter(loader)
+                held = [next(source)]
+            number = 0
+            while True:
+                if local:
+                    listener(Load(-1, number, None, start, monotonic_ns()))
+                yield held.pop()  # The batch is the caller's alone, to free when it likes.
+                start, number = monotonic_ns(), number + 1
+                held.append(next(source))
+        except StopIteration:
+            return

@@ -1,0 +1,116 @@
+"""Timing the loads of a `DataLoader`'s workers without changing the dataset or the batches.
+
+A worker sends each batch in a parcel that unpickles as the bare batch, and hands its times to a listener on
+the way. So there is no second channel, and persistent workers may outlive the listener.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from time import monotonic_ns
+from typing import Any, NamedTuple
+
+MAIN_LANE = "main process"
+
+
+class Load(NamedTuple):
+    """One fetch. Times are of the monotonic clock, which all processes of a host share."""
+
+    worker: int  # -1 for the main process.
+    number: int  # How many fetches of this worker came before in this epoch.
+    key: str | None  # The dataset's index, if the fetch was of one sample.
+    start_ns: int
+    end_ns: int
+
+    @property
+    def lane(self) -> str:
+        return MAIN_LANE if self.worker < 0 else f"worker {self.worker}"
+
+
+_listeners: dict[int, Callable[[Load], None]] = {}
+
+
+def is_data_loader(loader: object) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and isinstance(loader, data.DataLoader)
+
+
+def has_workers(loader: Any) -> bool:
+    # A wrapper that only poses as a DataLoader has no settings of its own to swap.
+    return is_data_loader(loader) and bool(vars(loader).get("num_workers"))
+
+
+@contextmanager
+def listening(loader: object, listener: Callable[[Load], None]) -> Iterator[None]:
+    """Call `listener`, on any thread, with each load that arrives from the timed workers of `loader`."""
+    _listeners[id(loader)] = listener
+    try:
+        yield
+    finally:
+        if _listeners.get(id(loader)) is listener:
+            del _listeners[id(loader)]
+
+
+@contextmanager
+def starting_timed(loader: Any) -> Iterator[None]:
+    """Workers that `loader` starts within the block time their loads."""
+    users = loader.worker_init_fn
+    loader.worker_init_fn = _WorkerStart(id(loader), users)
+    try:
+        yield
+    finally:
+        loader.worker_init_fn = users
+
+
+def time_fetches(fetcher: Any, worker: int, deliver: Callable[[Load, Any], Any]) -> None:
+    """Make one of PyTorch's fetchers return `deliver(load, batch)` in place of each batch."""
+    fetch, numbers = fetcher.fetch, count()
+
+    def timed(index: Any) -> Any:
+        start = monotonic_ns()
+        batch = fetch(index)
+        key = str(index) if isinstance(index, int | str) else None
+        return deliver(Load(worker, next(numbers), key, start, monotonic_ns()), batch)
+
+    fetcher.fetch = timed
+
+
+class _Parcel:
+    def __init__(self, *contents: Any) -> None:
+        self._contents = contents
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, self._contents
+
+
+def _unpack(address: int, load: Load, batch: Any) -> Any:
+    if listener := _listeners.get(address):
+        listener(load)
+    return batch
+
+
+class _WorkerStart:
+    """A `worker_init_fn` that calls the user's. It is a class so that it pickles for spawned workers."""
+
+    def __init__(self, address: int, users: Callable[[int], None] | None) -> None:
+        self._address, self._users = address, users
+
+    def __call__(self, worker: int) -> None:
+        # PyTorch has no public place between an index and its load. Without this one, only lanes are lost.
+        with suppress(ImportError, AttributeError):
+            from torch.utils.data import _DatasetKind, get_worker_info
+
+            create, own = _DatasetKind.create_fetcher, get_worker_info().dataset
+
+            def create_timed(kind: int, dataset: Any, *settings: Any, **named: Any) -> Any:
+                fetcher = create(kind, dataset, *settings, **named)
+                if dataset is own:  # A dataset may use a loader of its own.
+                    time_fetches(fetcher, worker, lambda load, batch: _Parcel(self._address, load, batch))
+                return fetcher
+
+            _DatasetKind.create_fetcher = staticmethod(create_timed)
+        if self._users is not None:
+            self._users(worker)
