@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from metricsunits.errors import UnitError
+from metricsunits.errors import GraphError, MetricsUnitsError, RunError, UnitError, UsageError
 
 if TYPE_CHECKING:
     from metricsunits.graph.unit import Unit
@@ -21,6 +21,8 @@ _PACKAGE = str(Path(__file__).parent.parent)
 
 
 def describe(error: BaseException) -> str:
+    if isinstance(error, MetricsUnitsError) and str(error):
+        return str(error)
     return "".join(traceback.format_exception_only(error)).strip()
 
 
@@ -34,6 +36,14 @@ def users_traceback(error: BaseException) -> str:
     ):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def explain(error: BaseException) -> str:
+    """What to show for a failed run: the cause in a line, then the user's own traceback if there is one."""
+    original = error.__cause__ if isinstance(error, RunError) else error
+    if original is None or isinstance(error, GraphError | UsageError):
+        return describe(error)
+    return f"{describe(error)}\n\n{users_traceback(original)}"
 
 
 def status_of(error: BaseException | None) -> str:
@@ -89,8 +99,7 @@ class Session:
         """End the recording, cleanly or with `error`."""
         self.status = status_of(error)
         if self.recorder:
-            failed = error is not None and self.status == "failed"
-            cause = describe(error).partition("\n")[0] if error is not None and failed else None
+            cause = describe(error).partition("\n")[0] if error and self.status == "failed" else None
             self.recorder.close(self.status, cause, pickle=pickle)
 
     def results(self, collector: Unit | None = None) -> Results:

@@ -57,7 +57,7 @@ def to_arrow(column: Column, kind: type | None = None) -> pa.Array:
         return _text(labels_of(column))
     if type(None) not in kinds:
         return _numbers(np.array(column, kind), np.zeros(0, bool))
-    values = np.array([0 if value is None else value for value in column], kind)
+    values: np.ndarray = np.array([0 if value is None else value for value in column], kind)
     return _numbers(values, np.array([value is None for value in column]))
 
 

@@ -92,7 +92,7 @@ class Journal:
         self._files: list[_Stream] = []
         self._numbers = count()
         try:
-            self.attempt, self._path = self._claim(writer, attempt)
+            self.attempt, self.path = self._claim(writer, attempt)
             self.record = {
                 **(info or {}),
                 **{"format": FORMAT, "version": VERSION, "release": __version__, "id": uuid.uuid4().hex},
@@ -104,7 +104,7 @@ class Journal:
             raise UsageError(f"cannot write to the run folder {folder}: {error.strerror}") from error
         with suppress(OSError):
             # Room for the stop record, which on a full disk holds the count of lost rows.
-            (self._path / _RESERVE).write_bytes(os.urandom(16384))
+            (self.path / _RESERVE).write_bytes(os.urandom(16384))
 
     def _claim(self, writer: str, attempt: int | None) -> tuple[int, Path]:
         (self.folder / JOURNAL).mkdir(parents=True, exist_ok=True)
@@ -118,14 +118,14 @@ class Journal:
             attempt += 1
 
     def _write_json(self, name: str, record: Mapping[str, Any]) -> None:
-        with atomic_write(self._path / name) as file:
+        with atomic_write(self.path / name) as file:
             file.write(json.dumps(record, indent=1, default=repr).encode())
 
     def append(self, collector: str, table: str, batch: pa.RecordBatch) -> None:
         key = (collector, table, batch.schema)
         if key not in self._streams:
             origin = json.dumps({"version": VERSION, "table": table, "collector": collector})
-            path = self._path / f"{next(self._numbers):04d}-{_plain(table)}.arrows"
+            path = self.path / f"{next(self._numbers):04d}-{_plain(table)}.arrows"
             self._streams[key] = _Stream(path, batch.schema.with_metadata({FORMAT: origin}))
             self._files.append(self._streams[key])
         stream = self._streams[key]
@@ -166,7 +166,7 @@ class Journal:
         }
         self.record |= record
         try:
-            (self._path / _RESERVE).unlink(missing_ok=True)
+            (self.path / _RESERVE).unlink(missing_ok=True)
             self._write_json(STOP, record)
         except OSError as failure:
             self.lose(0, failure)

@@ -105,7 +105,7 @@ class _Writer:
         """Push one table's dict of columns."""
         rows = 0
         filled: Counter[str] = Counter()
-        schemas = {}
+        schemas: dict[pa.Schema, None] = {}
         for piece in _pieces(results, name):
             rows += piece.num_rows
             filled.update({column: len(piece) - piece[column].null_count for column in piece.column_names})

@@ -1,0 +1,157 @@
+"""`run`, `master`, `slave` and `keygen`."""
+
+import json
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from metricsunits.cluster.protocol import Settings
+from metricsunits.errors import RunError, UsageError
+from metricsunits.views.text import printable
+
+File = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A Python file that defines create_workflow(**params).")
+]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.  [default: runs/<date-time>]")]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="A parameter of create_workflow: JSON, or else text."),
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from the last snapshot in --out.")]
+JobTimeout = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Drop a slave whose job takes longer.")
+]
+HeartbeatTimeout = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Drop a slave that is silent for longer.")
+]
+SnapshotInterval = Annotated[float, typer.Option(metavar="SECONDS", help="The time between snapshots.")]
+KeyFile = Annotated[Path, typer.Option("--key", metavar="KEY", help="The file that keygen wrote.")]
+
+
+def _parameters(assignments: list[str] | None) -> dict[str, Any]:
+    params = {}
+    for assignment in assignments or ():
+        name, equals, text = assignment.partition("=")
+        if not (equals and name.strip()):
+            raise UsageError(f"--set takes NAME=VALUE, not {assignment!r}")
+        try:
+            params[name.strip()] = json.loads(text)
+        except (ValueError, RecursionError):
+            params[name.strip()] = text
+    return params
+
+
+@contextmanager
+def _failures_explained() -> Iterator[None]:
+    from metricsunits.graph.session import explain
+
+    try:
+        yield
+    except RunError as error:
+        raise RunError(explain(error)) from None
+    except KeyboardInterrupt:
+        raise RunError("interrupted") from None
+
+
+def _execute(
+    file: Path,
+    assignments: list[str] | None,
+    out: Path | None,
+    resume: bool,
+    settings: Settings,
+    make_transport: Callable[[], Any],
+) -> None:
+    from metricsunits.cluster.driver import Controls
+    from metricsunits.cluster.recipe import Recipe
+    from metricsunits.cluster.running import Plan
+    from metricsunits.store.journal import default_folder
+    from metricsunits.views.progress import JobProgress
+
+    plan = Plan(Recipe.of(file), _parameters(assignments), out or default_folder, resume, settings)
+    try:
+        with _failures_explained(), JobProgress() as progress:
+            controls = Controls(progress)
+            signal.signal(signal.SIGTERM, controls.terminate)
+            results = plan.execute(make_transport(), controls)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if plan.folder:
+            print(f"recorded in {printable(plan.folder)}", file=sys.stderr)
+
+    from metricsunits.views.summary import print_summary
+
+    print_summary(results)
+
+
+def run(
+    file: File,
+    slaves: Annotated[int, typer.Option(metavar="N", help="Run the jobs on N local processes.")] = 0,
+    dask: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on Dask's workers.")
+    ] = None,
+    out: Out = None,
+    assignments: Set = None,
+    resume: Resume = False,
+    job_timeout: JobTimeout = None,
+    heartbeat_timeout: HeartbeatTimeout = Settings.heartbeat_timeout,
+    snapshot_interval: SnapshotInterval = Settings.snapshot_interval,
+) -> None:
+    """Run a workflow: standalone, on local slaves or on Dask."""
+    from metricsunits.cluster.running import choose_transport
+
+    settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
+    _execute(file, assignments, out, resume, settings, lambda: choose_transport(slaves, dask, settings))
+
+
+def master(
+    file: File,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where slaves connect; port 0 picks one.")],
+    key: KeyFile,
+    out: Out = None,
+    assignments: Set = None,
+    resume: Resume = False,
+    job_timeout: JobTimeout = None,
+    heartbeat_timeout: HeartbeatTimeout = Settings.heartbeat_timeout,
+    snapshot_interval: SnapshotInterval = Settings.snapshot_interval,
+) -> None:
+    """Hand out a workflow's jobs to slaves on other hosts."""
+    from metricsunits.cluster.keys import Key
+    from metricsunits.cluster.listener import Listener
+
+    settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
+    _execute(file, assignments, out, resume, settings, lambda: Listener(listen, Key(key)))
+
+
+def slave(
+    file: File,
+    address: Annotated[str, typer.Option("--master", metavar="HOST:PORT", help="Where the master listens.")],
+    key: KeyFile,
+    patience: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Exit after so long without a master.")
+    ] = 60,
+) -> None:
+    """Do a master's jobs, with the master's parameters."""
+    from metricsunits.cluster.remote import serve_master
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    with _failures_explained():
+        serve_master(file, address, key, patience)
+
+
+def keygen(key: Annotated[Path, typer.Argument(metavar="KEY", help="The file to create.")]) -> None:
+    """Make the key that a master and its slaves share."""
+    from metricsunits.cluster.keys import write_key
+
+    write_key(key)
+    print(f"wrote {printable(key)}; whoever holds it can run code on the master and on every slave")
+
+
+def register(app: typer.Typer) -> None:
+    for command in (run, master, slave, keygen):
+        app.command()(command)

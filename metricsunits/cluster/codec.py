@@ -1,0 +1,83 @@
+"""Pickling for payloads and snapshots, in which units stand for the receiver's own."""
+
+import io
+import pickle
+from functools import reduce
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+
+from metricsunits.cluster.recipe import Built
+from metricsunits.graph.unit import Unit
+
+
+def receivers_unit(name: str) -> Unit:
+    """Names in a pickle what `_Unpickler` looks up. Snapshots hold this function's name and module."""
+    raise pickle.UnpicklingError(f"only its workflow can load this reference to unit {name!r}")
+
+
+def receivers_definition(qualified_name: str) -> Any:
+    """Likewise, for a class or function of the workflow file, whose module name differs by process."""
+    raise pickle.UnpicklingError(f"only its workflow can load this reference to {qualified_name}")
+
+
+class Codec:
+    def __init__(self, built: Built) -> None:
+        self.workflow, self.module = built
+        self._session = self.workflow._node.session
+        self._units: dict[str, Unit] = {}
+
+    def key(self, unit: Unit) -> str:
+        """A unit's name; the outermost workflow, whose name a member may share, has the empty one."""
+        return "" if unit is self.workflow else unit.name
+
+    def unit(self, key: str) -> Unit:
+        if key not in self._units:
+            self._units = {self.key(unit): unit for unit in self._session.units}
+        return self._units[key]
+
+    def definition(self, qualified_name: str) -> Any:
+        return reduce(getattr, qualified_name.split("."), self.module)
+
+    def dumps(self, value: Any) -> bytes:
+        file = io.BytesIO()
+        self.dump(value, file)
+        return file.getvalue()
+
+    def dump(self, value: Any, file: Any) -> None:
+        _Pickler(file, self).dump(value)
+
+    def loads(self, data: Any) -> Any:
+        return _Unpickler(io.BytesIO(data), self).load()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: Any, codec: Codec) -> None:
+        # With protocol 5, a read-only array would arrive read-only.
+        super().__init__(file, protocol=4)
+        self._codec = codec
+
+    def reducer_override(self, obj: Any) -> Any:
+        codec = self._codec
+        if isinstance(obj, Unit) and obj._node.session is codec.workflow._node.session:
+            return receivers_unit, (codec.key(obj),)
+        if codec.module and isinstance(obj, type | FunctionType) and obj.__module__ == codec.module.__name__:
+            try:
+                if codec.definition(obj.__qualname__) is obj:
+                    return receivers_definition, (obj.__qualname__,)
+            except AttributeError:
+                pass  # A local class or a lambda, which travels by value.
+        return super().reducer_override(obj)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, codec: Codec) -> None:
+        super().__init__(file)
+        self._codec = codec
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if found is receivers_unit:
+            return self._codec.unit
+        return self._codec.definition if found is receivers_definition else found

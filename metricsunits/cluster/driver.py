@@ -1,0 +1,156 @@
+"""The master's main loop: it feeds a transport's events to the `Master` and carries out the answers.
+
+It runs on the caller's thread, so hooks never run concurrently and a slow hook holds up no heartbeat.
+"""
+
+import math
+import queue
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from metricsunits.cluster.links import Broken, Closed, Event, Link, Opened, Received, Transport
+from metricsunits.cluster.master import Master, Send
+from metricsunits.cluster.snapshot import SnapshotWriter
+from metricsunits.errors import RunError
+from metricsunits.graph.session import Session
+
+_TICK_SECONDS = 0.1
+# However short the interval, snapshots of a large model take no more than this share of the master's time.
+_SNAPSHOT_SHARE = 0.1
+
+
+@dataclass
+class Controls:
+    """How the command line follows and ends a run."""
+
+    # Called with the jobs done, the jobs in all if known, and the slaves.
+    progress: Callable[[int, int | None, int], None] = lambda done, total, slaves: None
+    driving: bool = False
+    terminating: bool = False
+
+    def terminate(self, *signal_and_frame: object) -> None:
+        """A handler for SIGTERM. A master first finishes its hook, so that its snapshot is whole."""
+        again, self.terminating = self.terminating, True
+        if again or not self.driving:
+            raise KeyboardInterrupt
+
+
+class Driver:
+    def __init__(
+        self,
+        session: Session,
+        transport: Transport,
+        controls: Controls,
+        snapshots: SnapshotWriter | None,
+        snapshot_interval: float,
+    ) -> None:
+        self._session, self._transport, self._controls = session, transport, controls
+        self._snapshots, self._interval = snapshots, snapshot_interval
+        self._events: queue.SimpleQueue[Event | float] = queue.SimpleQueue()
+        self._links: set[Link] = set()
+        self._next_tick = self._next_snapshot = 0.0
+        self._between_events = True
+
+    def post(self, event: Event) -> None:
+        self._events.put(event)
+
+    def run(self, master: Master, total_jobs: int | None) -> None:
+        """Drive `master` to the end of its run, and raise if that end was not clean."""
+        self._master, self._total_jobs = master, total_jobs
+        self._controls.driving = True
+        try:
+            self._snapshot()
+            try:
+                self._loop()
+            except KeyboardInterrupt as interrupt:
+                master.consistent &= self._between_events
+                self._end(interrupt)
+                self._loop()
+            self._controls.progress(master.ledger.applied, total_jobs, master.most_slaves)
+            if master.error:
+                raise master.error
+            self._snapshot()
+        finally:
+            self._controls.driving = False
+            self._session.job = None
+            for link in self._links:
+                link.close(orderly=False)
+
+    def _end(self, error: BaseException, *, dismiss: bool = True) -> None:
+        if not self._master.ending:
+            self._snapshot()
+        self._master.end(error, dismiss=dismiss)
+        self._carry_out()
+
+    def _loop(self) -> None:
+        while not self._master.finished:
+            if self._controls.terminating and not self._master.error:
+                self._end(KeyboardInterrupt(), dismiss=self._transport.starts_slaves)
+                continue
+            now = time.monotonic()
+            if now >= self._next_tick:
+                # Through the queue, so that a result which came in time is read before its deadline.
+                self._next_tick = math.inf
+                self._events.put(now)
+            self._between_events = True
+            try:
+                event = self._events.get(timeout=max(0.0, min(self._next_tick - now, _TICK_SECONDS)))
+            except queue.Empty:
+                continue
+            except KeyboardInterrupt:
+                self._next_tick = 0.0  # The tick may be the event that was lost.
+                raise
+            self._between_events = False
+            self._handle(event)
+            self._carry_out()
+
+    def _handle(self, event: Event | float) -> None:
+        master = self._master
+        if isinstance(event, Received):
+            master.received(event.link, event.message)
+        elif isinstance(event, Opened):
+            self._links.add(event.link)
+            master.connected(event.link, event.link.name)
+        elif isinstance(event, Closed):
+            if event.link in self._links:
+                master.lost(event.link, self._transport.explain(event.link, event.reason))
+        elif isinstance(event, Broken):
+            self._end(event.error, dismiss=False)
+        else:
+            self._tick(event)
+
+    def _tick(self, now: float) -> None:
+        master = self._master
+        self._next_tick = time.monotonic() + _TICK_SECONDS
+        try:
+            self._transport.poll(replace=not master.ending)
+        except RunError as error:
+            self._end(error, dismiss=False)
+        for link in self._links:
+            if link.heard:
+                link.heard = False
+                master.heard(link)
+        master.tick(now)
+        if not master.ending:
+            self._controls.progress(master.ledger.applied, self._total_jobs, len(master.joined()))
+            if now >= self._next_snapshot:
+                self._snapshot()
+
+    def _snapshot(self) -> None:
+        start = time.monotonic()
+        if self._snapshots and self._master.consistent:
+            self._snapshots.write(self._master.ledger, self._master.joined())
+        end = time.monotonic()
+        self._next_snapshot = end + max(self._interval, (end - start) / _SNAPSHOT_SHARE)
+
+    def _carry_out(self) -> None:
+        for instruction in self._master.instructions():
+            link = instruction.peer
+            if isinstance(instruction, Send):
+                if instruction.message.kind == "job":
+                    instruction.message.info["clock"] = self._session.clock_offset_ns + link.clock.skew_ns
+                link.send(instruction.message)
+            else:
+                self._links.discard(link)
+                link.close(orderly=instruction.orderly)

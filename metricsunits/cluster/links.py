@@ -1,0 +1,92 @@
+"""What a transport offers the logic: links to peers, and events from them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from metricsunits.cluster.protocol import Message
+
+
+class ClockEstimate:
+    """How far our monotonic clock is ahead of a peer's, from round trips.
+
+    The quickest recent trip bounds the answer best. The estimate moves only when that trip contradicts it,
+    so on one host it stays exactly zero, and across hosts it follows drift without jitter.
+    """
+
+    def __init__(self) -> None:
+        self.skew_ns = 0
+        self._trips: deque[tuple[int, int]] = deque(maxlen=60)
+
+    def __len__(self) -> int:
+        return len(self._trips)
+
+    def add(self, sent_ns: int, peer_ns: int, received_ns: int) -> None:
+        self._trips.append((received_ns - sent_ns, (sent_ns + received_ns) // 2 - peer_ns))
+        trip, skew = min(self._trips)
+        if abs(skew - self.skew_ns) > trip // 2 + 1:
+            self.skew_ns = skew
+
+
+class Link:
+    """One connection. `send` and `close` never block, and may be called from any thread."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.heard = False  # Set on any sign of life, and cleared by whoever watches for silence.
+        self.clock = ClockEstimate()
+
+    def send(self, message: Message) -> None:
+        raise NotImplementedError
+
+    def close(self, *, orderly: bool) -> None:
+        """Hang up. If `orderly`, what was sent is delivered first."""
+        raise NotImplementedError
+
+
+class Opened(NamedTuple):
+    link: Link
+
+
+class Received(NamedTuple):
+    link: Link
+    message: Message
+
+
+class Closed(NamedTuple):
+    link: Link
+    reason: str
+
+
+class Broken(NamedTuple):
+    """The transport cannot go on."""
+
+    error: Exception
+
+
+Event: TypeAlias = Opened | Received | Closed | Broken
+Post: TypeAlias = Callable[[Event], None]
+
+
+class Transport:
+    """Brings slaves to a master."""
+
+    # Whether the master itself starts the slaves. It then ships them the workflow, and one that cannot
+    # build it ends the run; a stranger that cannot is only turned away.
+    starts_slaves = True
+
+    def start(self, post: Post) -> int:
+        """Begin to post events. Returns how many slaves are expected at once."""
+        raise NotImplementedError
+
+    def poll(self, *, replace: bool) -> None:
+        """Called by the master's thread several times a second. With `replace`, make up for lost slaves."""
+
+    def explain(self, link: Link, reason: str) -> str:
+        """Why a link closed, if more is known than `reason`."""
+        return reason
+
+    def close(self) -> None:
+        """Release everything. Also called if `start` failed or was never called."""

@@ -1,0 +1,165 @@
+"""`run`: build a workflow, and run it standalone or as the master of some slaves."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from metricsunits.cluster.codec import Codec
+from metricsunits.cluster.driver import Controls, Driver
+from metricsunits.cluster.hooks import Hooks
+from metricsunits.cluster.ledger import Ledger
+from metricsunits.cluster.links import Transport
+from metricsunits.cluster.master import Master
+from metricsunits.cluster.protocol import Settings
+from metricsunits.cluster.recipe import Briefing, Recipe, describe_graph
+from metricsunits.cluster.snapshot import Snapshot, SnapshotWriter
+from metricsunits.errors import UsageError
+
+if TYPE_CHECKING:
+    from metricsunits.graph.workflow import Workflow
+    from metricsunits.store.results import Results
+
+MAX_LOCAL_SLAVES = 1024
+
+
+def run(
+    file_or_factory: str | os.PathLike[str] | Callable[..., Workflow],
+    *,
+    slaves: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    params: Mapping[str, Any] | None = None,
+    dask: Any = None,
+    resume: bool = False,
+    job_timeout: float | None = None,
+    heartbeat_timeout: float = Settings.heartbeat_timeout,
+    snapshot_interval: float = Settings.snapshot_interval,
+) -> Results:
+    """Run a workflow to its end, and return its rows.
+
+    `file_or_factory` is a file that defines `create_workflow(**params)`, or such a function. It runs standalone,
+    or on `slaves` local processes, or on the workers of `dask`, a client or a scheduler's address. With `out`,
+    rows are journalled to that folder, and `resume` goes on from its last snapshot; without, they stay in memory.
+    """
+    settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
+    plan = Plan(
+        Recipe.of(file_or_factory), params or {}, None if out is None else Path(out), resume, settings
+    )
+    return plan.execute(choose_transport(slaves, dask, settings), Controls())
+
+
+def choose_transport(slaves: int, dask: Any, settings: Settings) -> Transport | None:
+    if not hasattr(slaves, "__index__") or not 0 <= slaves <= MAX_LOCAL_SLAVES:
+        raise UsageError(f"slaves must be a whole number from 0 to {MAX_LOCAL_SLAVES}, not {slaves!r}")
+    if slaves and dask is not None:
+        raise UsageError("give either local slaves or Dask, not both")
+    if slaves:
+        from metricsunits.cluster.local import LocalSlaves
+
+        return LocalSlaves(int(slaves))
+    if dask is not None:
+        from metricsunits.cluster.dask_workers import DaskWorkers
+
+        return DaskWorkers(dask, settings)
+    return None
+
+
+class Plan:
+    """One attempt at a run. `out` may be a function, so that no folder is made for a workflow that cannot be built."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        params: Mapping[str, Any],
+        out: Path | Callable[[], Path] | None,
+        resume: bool,
+        settings: Settings,
+    ) -> None:
+        self.folder: Path | None = None
+        self._recipe, self._params, self._out, self._settings = recipe, params, out, settings
+        self._snapshot: Snapshot | None = None
+        if resume:
+            if not isinstance(out, Path):
+                raise UsageError("to resume, name the run's folder with --out")
+            self._snapshot = Snapshot.latest(out)
+            self._snapshot.check_params(params)
+            self._params = self._snapshot.params
+
+    def execute(self, transport: Transport | None, controls: Controls) -> Results:
+        if transport is None:
+            if self._snapshot:
+                raise UsageError("to resume, say again where the jobs run: --slaves or --dask")
+            workflow = self._recipe.build(self._params).workflow
+            self._record(workflow)
+            try:
+                workflow.run()
+            except BaseException as error:
+                workflow._node.session.finish(error)
+                raise
+            workflow._node.session.finish()  # A subclass's run() may not have.
+        else:
+            with closing(transport):
+                workflow = self._lead(transport, controls)
+        return workflow.results
+
+    def _record(self, workflow: Workflow) -> None:
+        if self._out is not None:
+            folder = self._out if isinstance(self._out, Path) else self._out()
+            info = {"workflow": Path(self._recipe.path).name if self._recipe.path else workflow.name}
+            workflow._node.session.record_to(folder, info={**info, "resumed": self._snapshot is not None})
+            self.folder = folder
+
+    def _lead(self, transport: Transport, controls: Controls) -> Workflow:
+        codec = Codec(self._recipe.build(self._params))
+        workflow, snapshot = codec.workflow, self._snapshot
+        session, graph = workflow._node.session, describe_graph(workflow)
+        session.role = session.slave = "master"
+        briefing = Briefing.pack(workflow, self._params, self._recipe if transport.starts_slaves else None)
+        if snapshot:
+            snapshot.load_into(codec, graph)
+        self._record(workflow)
+        with workflow._lifetime():
+            snapshot.initialize(codec) if snapshot else workflow._prepare()
+            hooks = Hooks(codec)
+            hooks.check_hands_out_work()
+            ledger = self._resume(snapshot, hooks, workflow) if snapshot else Ledger()
+            writer = (
+                SnapshotWriter(codec, session.recorder, graph, self._params) if session.recorder else None
+            )
+            driver = Driver(session, transport, controls, writer, self._settings.snapshot_interval)
+            expected = transport.start(driver.post)
+            master = Master(
+                hooks,
+                briefing,
+                self._settings,
+                time.monotonic,
+                ledger,
+                starts_slaves=transport.starts_slaves,
+                expected=expected,
+            )
+            driver.run(master, hooks.total_jobs())
+        return workflow
+
+    @staticmethod
+    def _resume(snapshot: Snapshot, hooks: Hooks, workflow: Workflow) -> Ledger:
+        """Take back the jobs that were out when the snapshot was made."""
+        from metricsunits.store.results import select
+
+        ledger = snapshot.ledger
+        for slave, job in snapshot.joined:
+            hooks.drop(slave, job)
+            if job is not None:
+                ledger.take_back(job)
+        # Slaves that joined after the snapshot have rows too, and no later slave may share their names.
+        results = workflow.results
+        for table in results.table_names:
+            for name in (
+                select(results, table, ["slave"], encoded=True)["slave"].chunk(0).dictionary.to_pylist()
+            ):
+                with suppress(ValueError):
+                    ledger.slaves_joined = max(ledger.slaves_joined, int(name.removeprefix("slave")))
+        return ledger

@@ -1,0 +1,104 @@
+"""A slave's main loop, on any transport."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from metricsunits.cluster.links import Broken, Closed, Event, Link, Opened, Received
+from metricsunits.cluster.protocol import Message
+from metricsunits.cluster.worker import Worker
+
+# When the master has ended the run or is gone, a unit that still runs is interrupted after the first of
+# these, and the process is ended after the second.
+INTERRUPT_SECONDS = 2.0
+EXIT_SECONDS = 5.0
+_GOODBYE_SECONDS = 10.0
+
+
+class Serving:
+    """Runs a `Worker` on the calling thread, so that the user's code has the main thread of a slave process."""
+
+    def __init__(self, worker: Worker, *, owns_process: bool) -> None:
+        self.worker = worker
+        self._owns_process = owns_process
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._link: Link | None = None
+        self._open: set[Link] = set()
+        self._working = False
+        self.dismissed = False
+
+    def post(self, event: Event) -> None:
+        """Called by the transport's thread."""
+        if isinstance(event, Opened):
+            self._open.add(event.link)
+        elif isinstance(event, Closed):
+            self._open.discard(event.link)
+        elif isinstance(event, Broken) or event.message.kind in ("stop", "refused"):
+            first, self.dismissed = not self.dismissed, True
+            self.worker.abort()
+            if first and self._owns_process and self._working:
+                threading.Thread(target=self._force_out, daemon=True).start()
+        self._events.put(event)
+
+    def beat(self, link: Link) -> None:
+        """Called by the transport's thread with each heartbeat."""
+        if link is self._link and (rows := self.worker.streamed_rows()):
+            link.send(rows)
+
+    def _force_out(self) -> None:
+        time.sleep(INTERRUPT_SECONDS)
+        if self._working and (main := threading.main_thread().ident):
+            signal.pthread_kill(main, signal.SIGINT)
+            time.sleep(EXIT_SECONDS)
+        if self._working:
+            print(
+                "metricsunits: the run is over, but a unit does not return; exiting",
+                file=sys.stderr,
+                flush=True,
+            )
+            os._exit(1)
+
+    def _answer(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            if self._link:
+                self._link.send(message)
+
+    def serve(self, token_of: Callable[[Link], str] = lambda link: "") -> BaseException | None:
+        """Work until the run ends, and return why it ended unless it did so cleanly."""
+        worker = self.worker
+        try:
+            while not worker.done:
+                with worker.waiting():
+                    event = self._events.get()
+                self._handle(event, token_of)
+        except KeyboardInterrupt as interrupt:
+            mid_job, self._working = self._working, False
+            worker.error = worker.error or interrupt
+            self._answer(worker.leave(mid_job=mid_job))
+        self._working = False
+        # The master hangs up when it has everything.
+        deadline = time.monotonic() + _GOODBYE_SECONDS
+        with suppress(queue.Empty):
+            while self._link in self._open:
+                self._events.get(timeout=max(0.0, deadline - time.monotonic()))
+        return worker.error
+
+    def _handle(self, event: Event, token_of: Callable[[Link], str]) -> None:
+        if isinstance(event, Opened):
+            hello = self.worker.hello(token_of(event.link))
+            self._link = event.link
+            self._answer([hello])
+        elif isinstance(event, Broken):
+            self.worker.error = event.error
+            self._answer(self.worker.leave())
+        elif isinstance(event, Received):
+            ends = event.message.kind in ("stop", "refused")
+            if ends or event.link in self._open:
+                self._working = not ends
+                self._answer(self.worker.handle(event.message))
+                self._working = False

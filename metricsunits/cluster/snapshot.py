@@ -1,0 +1,177 @@
+"""The master's snapshots, from which `--resume` goes on.
+
+The file is a line of JSON, then a pickle of the parameters, then a pickle of each unit's attributes by name.
+The graph itself is not in it: the factory builds that anew, so the code may be mended between attempts.
+"""
+
+import hashlib
+import json
+import logging
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from metricsunits.cluster.codec import Codec
+from metricsunits.cluster.hooks import find_failing
+from metricsunits.cluster.ledger import Ledger
+from metricsunits.cluster.protocol import Slave
+from metricsunits.cluster.recipe import graph_difference
+from metricsunits.errors import FormatError, UsageError
+from metricsunits.graph.session import describe
+from metricsunits.graph.unit import Unit
+from metricsunits.store.atomic import atomic_write
+from metricsunits.store.journal import START, attempts_in
+from metricsunits.store.recorder import Recorder
+
+_log = logging.getLogger(__name__)
+
+FILE_NAME = "snapshot"
+FORMAT = "metricsunits-snapshot"
+VERSION = 1
+
+
+def _states(codec: Codec) -> dict[str, dict[str, Any]]:
+    return {
+        codec.key(unit): state for unit in codec.workflow._node.session.units if (state := unit._snapshot())
+    }
+
+
+def _attributes(codec: Codec) -> dict[tuple[str, str], Any]:
+    return {(key, name): value for key, state in _states(codec).items() for name, value in state.items()}
+
+
+class SnapshotWriter:
+    """Keeps one snapshot in this attempt's part of the journal. A failure is one warning."""
+
+    def __init__(
+        self, codec: Codec, recorder: Recorder, graph: dict[str, str], params: Mapping[str, Any]
+    ) -> None:
+        self._codec, self._recorder, self._graph = codec, recorder, graph
+        self._params = cloudpickle.dumps(dict(params))
+        self._warned = False
+
+    def write(self, ledger: Ledger, joined: Sequence[tuple[Slave, int | None]]) -> None:
+        self._recorder.flush(sync=True)  # No job may count as done before its rows are on the disk.
+        header = {
+            **{"format": FORMAT, "version": VERSION, "graph": self._graph, "ledger": asdict(ledger)},
+            "slaves": [{**asdict(slave), "job": job} for slave, job in joined],
+        }
+        try:
+            with atomic_write(self._recorder.journal.path / FILE_NAME) as file:
+                file.write(json.dumps(header).encode() + b"\n" + self._params)
+                self._codec.dump(_states(self._codec), file)
+        except OSError as error:
+            self._recorder.journal.lose(0, error)
+        except Exception as error:
+            if not self._warned:
+                self._warned = True
+                _log.warning(
+                    "no snapshot for --resume: %s cannot be pickled (%s); end its name with _ to leave it out",
+                    self._culprit(),
+                    error,
+                )
+
+    def _culprit(self) -> str:
+        try:
+            values = {".".join(place): value for place, value in _attributes(self._codec).items()}
+        except Exception:
+            values = {}
+        return find_failing(values, self._codec.dumps) or "an attribute"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Reading one unpickles it, which runs code: resume only from folders that you trust."""
+
+    path: Path
+    graph: dict[str, str]
+    ledger: Ledger
+    joined: list[tuple[Slave, int | None]]
+    params: dict[str, Any]
+    _states: bytes
+
+    @classmethod
+    def latest(cls, folder: Path) -> "Snapshot":
+        for writers in reversed(attempts_in(folder).values()):
+            for writer in writers:
+                if (writer / FILE_NAME).exists():
+                    return cls._read(writer / FILE_NAME)
+            # An attempt that was killed before its first snapshot changed nothing, if it was itself resumed.
+            starts = [writer / START for writer in writers if (writer / START).exists()]
+            if not all(json.loads(start.read_bytes()).get("resumed") for start in starts):
+                break
+        raise UsageError(f"nothing to resume in {folder}: only a run with slaves leaves a snapshot")
+
+    @classmethod
+    def _read(cls, path: Path) -> "Snapshot":
+        try:
+            with path.open("rb") as file:
+                header = json.loads(file.readline())
+                if header["format"] != FORMAT or header["version"] > VERSION:
+                    raise FormatError(
+                        f"{path}: snapshot format version {header['version']} is newer than this release "
+                        f"reads ({VERSION}); upgrade metricsunits"
+                    )
+                joined = [
+                    (Slave(each["id"], each["host"], each["pid"]), each["job"]) for each in header["slaves"]
+                ]
+                return cls(
+                    path, header["graph"], Ledger(**header["ledger"]), joined, pickle.load(file), file.read()
+                )
+        except FormatError:
+            raise
+        except Exception as error:
+            raise FormatError(f"{path}: cannot read this snapshot: {describe(error)}") from error
+
+    def check_params(self, given: Mapping[str, Any]) -> None:
+        for name, value in given.items():
+            if name not in self.params or repr(value) != repr(self.params[name]):
+                was = f"{name}={self.params[name]!r}" if name in self.params else f"{name} unset"
+                raise UsageError(f"cannot resume with {name}={value!r}: the run was started with {was}")
+
+    def _load(self, codec: Codec) -> dict[str, dict[str, Any]]:
+        try:
+            return codec.loads(self._states)
+        except Exception as error:
+            raise FormatError(f"{self.path}: cannot read this snapshot: {describe(error)}") from error
+
+    def load_into(self, codec: Codec, graph: dict[str, str]) -> None:
+        """Give a newly built workflow its saved attributes."""
+        if difference := graph_difference(self.graph, graph, "in the snapshot", "now"):
+            raise UsageError(f"cannot resume, as the graph has changed: {difference}")
+        for key, state in self._load(codec).items():
+            codec.unit(key).__setstate__(state)
+
+    def initialize(self, codec: Codec) -> None:
+        """Initialize the loaded workflow, and undo what that did to saved attributes.
+
+        Most `initialize` methods set up their state without asking whether it is there. Attributes that they
+        left alone keep their identity, since something unpickled (`optimizer_`) may now refer to them.
+        """
+        before = _digests(codec)
+        codec.workflow._prepare()
+        after = _digests(codec)
+        changed = [place for place, digest in before.items() if after.get(place) != digest]
+        saved = self._load(codec) if changed else {}
+        for key in dict.fromkeys(key for key, _ in changed if key in saved):
+            unit = codec.unit(key)
+            if type(unit).__setstate__ is Unit.__setstate__:
+                unit.__dict__.update(
+                    {name: value for name, value in saved[key].items() if (key, name) in changed}
+                )
+            else:
+                unit.__setstate__(saved[key])
+
+
+def _digests(codec: Codec) -> dict[tuple[str, str], bytes | None]:
+    def digest(value: Any) -> bytes | None:
+        try:
+            return hashlib.sha256(codec.dumps(value)).digest()
+        except Exception:
+            return None  # It cannot have been in the snapshot as it is now.
+
+    return {place: digest(value) for place, value in _attributes(codec).items()}
