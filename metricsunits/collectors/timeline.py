@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
 from operator import iadd
@@ -155,6 +155,8 @@ class Timeline(Collector):
 
     def _graph_span(self, name: str, kind: str) -> AbstractContextManager[None]:
         if self._node.session.role == "slave":
+            if not self._node.initialized:
+                return nullcontext()  # A slave that is still joining does not have the master's time yet.
             self._thread_.lane = "main"  # Under Dask, each job may get another thread of a pool.
         return self.span(name, kind)
 

@@ -29,7 +29,7 @@ MAX_VECTOR_BOXES = 12_000
 _FONT_POINTS, _SMALL_FONT_POINTS = 7.0, 5.5
 _SHORTEST_START, _LONGEST_TEXT = 5, 500
 _GAP = 0.06  # Of a row, above and below its boxes.
-_LEAST_POINTS = 0.4
+_LEAST_POINTS = 0.75  # Over a pixel, or snapping to pixels would make a box vanish.
 _OPEN_ROOM = 0.04  # Of the axis, for the arrow of an open span.
 _OUTLINED_FROM_POINTS = 2.5
 _OPEN_NAMED_BELOW_POINTS = 30
@@ -102,7 +102,7 @@ def draw_boxes(
     """
     left_edge, right_edge = axes.get_xlim()
     point = (right_edge - left_edge) / (axes.bbox.width * 72 / axes.figure.dpi)
-    left = boxes.start / unit
+    left = np.minimum(boxes.start / unit, right_edge - _LEAST_POINTS * point)
     right = np.maximum(boxes.end / unit, left + _LEAST_POINTS * point)
     floor = tops[boxes.row] + 1 - _GAP
     bottom, top = (floor - share * (1 - 2 * _GAP) for share in (boxes.low, boxes.high))
@@ -110,6 +110,7 @@ def draw_boxes(
         [np.c_[left, bottom], np.c_[right, bottom], np.c_[right, top], np.c_[left, top]], axis=1
     )
     still_open = is_open[boxes.span]
+    arrow = (right_edge - left_edge) * _OPEN_ROOM * 0.9
     points = (right - left) / point
     outlined = (points >= _OUTLINED_FROM_POINTS) & ~boxes.merged
     for colour in np.unique(boxes.colour):
@@ -121,7 +122,7 @@ def draw_boxes(
                 axes.add_collection(shapes, autolim=False)
         chosen = (boxes.colour == colour) & still_open
         if chosen.any():
-            arrows = _arrows(corners[chosen], (right_edge - left_edge) * _OPEN_ROOM * 0.9)
+            arrows = _arrows(corners[chosen], arrow)
             shapes = _paths(arrows, tint(fills[colour], 0.5), edgecolors=INK, linewidths=0.6, hatch="////")
             axes.add_collection(shapes, autolim=False)
 
@@ -138,9 +139,11 @@ def draw_boxes(
 
     # The span that a run hung in often has no width to write in, so it gets a tag.
     for box in np.flatnonzero(still_open & (points < _OPEN_NAMED_BELOW_POINTS))[:MAX_LABELS]:
+        room = right[box] < left_edge + 0.8 * (right_edge - left_edge)
         axes.text(
-            left[box] - 2 * point, (top[box] + bottom[box]) / 2, label(text_of(int(boxes.span[box])), 30),
-            ha="right", va="center_baseline", fontsize=_FONT_POINTS, color=INK, in_layout=False, zorder=4,
+            right[box] + arrow + 4 * point if room else left[box] - 3 * point, (top[box] + bottom[box]) / 2,
+            label(text_of(int(boxes.span[box])), 30), ha="left" if room else "right", va="center_baseline",
+            fontsize=_FONT_POINTS, color=INK, in_layout=False, zorder=4,
             bbox={"facecolor": "white", "edgecolor": INK, "linewidth": 0.4, "pad": 1.5},
         )  # fmt: skip
 

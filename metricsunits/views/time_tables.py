@@ -49,12 +49,12 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 
 
 def _time(value: float) -> str:
-    return f"{value:,.0f}" if value.is_integer() else f"{value:,.9f}".rstrip("0")
+    return f"{value:,.6f}".rstrip("0").rstrip(".")
 
 
 def _iteration_row(name: str, each: dict[str, Any], scale: float = 1.0) -> list[str]:
     rates = f"{each['bubble_rate']:.4f}", f"{each['idle_fraction']:.4f}"
-    return [name + " (partial)" * each["partial"], *rates, _time(round(each["makespan"] * scale, 9))]
+    return [name + " (partial)" * each["partial"], *rates, _time(each["makespan"] * scale)]
 
 
 def show_pipeline(found: dict[str, Any]) -> None:

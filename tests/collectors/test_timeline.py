@@ -1,4 +1,5 @@
 import enum
+import os
 import pickle
 import subprocess
 import sys
@@ -213,3 +214,34 @@ def test_spans_open_at_kill_9_show_as_open(tmp_path):
     still_open = sorted((row["name"], row["end_ns"] is None) for row in results.table("spans").to_pylist())
     assert still_open == [("Stuck", True), ("all_reduce", True), ("fine", False)]
     assert not results.complete
+
+
+SKEWED = """
+import os, time
+import metricsunits as mu
+
+class Nap(mu.Unit):
+    def run(self):
+        time.sleep(0.01)
+
+def create_workflow(master):
+    workflow = mu.Workflow()
+    if os.getpid() != master:
+        workflow._node.session.clock_offset_ns += 3600 * 10**9  # This host's wall clock is an hour ahead.
+    mu.Timeline(workflow)
+    queue = mu.JobQueue(workflow, range(6)).link_from(workflow.start_point)
+    workflow.end_point.link_from(Nap(workflow).link_from(queue))
+    return workflow
+"""
+
+
+def test_slaves_work_and_wait_on_the_masters_clock(tmp_path):
+    (tmp_path / "flow.py").write_text(SKEWED)
+    before = time.time_ns()
+    results = mu.run(tmp_path / "flow.py", slaves=2, out=tmp_path / "run", params={"master": os.getpid()})
+    spans = results.table("spans").to_pylist()
+    assert all(before - 1e9 < row["start_ns"] <= row["end_ns"] < time.time_ns() + 1e9 for row in spans)
+    naps = [row for row in spans if row["name"] == "Nap"]
+    assert sorted(row["job"] for row in naps) == list(range(6))
+    assert {row["slave"] for row in naps} <= {row["slave"] for row in spans if row["kind"] == "wait"}
+    assert {row["lane"] for row in spans} == {"main"}

@@ -1,3 +1,5 @@
+from itertools import groupby
+
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -116,3 +118,11 @@ def test_the_plan_is_above_the_run_on_one_scale_and_starts_with_it():
     assert above.get_title("left").startswith("Planned: bubble rate 20.0%")
     assert below.get_title("left").endswith("(of the part shown)")
     assert len(set(pixels(figure, above, (20.6, 0.2)) + pixels(figure, below, (20.6, 0.2)))) == 1
+
+
+def test_a_span_of_no_length_is_still_seen():
+    times = [0, 13.1, 27.7, 41.2, 55.55, 68.3, 100]
+    figure = timeline(results_of([span("wait", at, at) for at in times]))
+    (axes,) = figure.axes
+    row = pixels(figure, axes, *((at, 0.5) for at in np.linspace(-0.2, 100.2, 4000)))
+    assert sum(red for red, _ in groupby(pixel == (0xD1, 0x49, 0x5B) for pixel in row)) == len(times)
