@@ -26,7 +26,7 @@ _Figures = dict[str, Any]
 def print_summary(
     results: Results, *, arrays: Iterable[str] | None = None, most: int | None = MOST_ROWS
 ) -> None:
-    """Print the run's state, its arrays (those matching `arrays`) and scalars, `most` to a table, and findings."""
+    """Print the state of a run, its arrays and scalars (`most` to a table), and its findings."""
     figures = summary(results, arrays=arrays)
     out = console()
     for line in _head(figures):
@@ -41,8 +41,8 @@ def print_summary(
     print_findings(diagnose(results))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def state(figures: _Figures) -> str:
@@ -103,7 +103,7 @@ def sparkline(trend: Sequence[float | None]) -> str:
     )
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     if value is None:
         return "-"
     if isinstance(value, int):
@@ -127,36 +127,36 @@ def _shortened(name: str, width: int) -> str:
 def _table(out: Console, title: str, rows: list[_Figures], columns: Sequence[str], most: int | None) -> None:
     if not rows:
         return
-    kept = sorted(sorted(range(len(rows)), key=lambda number: notability(rows[number]))[:most])
-    shown = [rows[number] for number in kept]
+    kept = sorted(sorted(range(len(rows)), key=lambda index: notability(rows[index]))[:most])
+    shown = [rows[index] for index in kept]
     recorded = [row for row in rows if row["records"]]
     span = ""
     if recorded:
         first, last = min(row["from"] for row in recorded), max(row["to"] for row in recorded)
         span = f", {rows[0]['axis']}s {first:,} to {last:,}"
     cells = [["name", *columns, "trend"]] + [
-        [printable(row["name"]), *(_number(row[column]) for column in columns), sparkline(row["trend"])]
+        [printable(row["name"]), *(number(row[column]) for column in columns), sparkline(row["trend"])]
         for row in shown
     ]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     widths[0] = max(8, min(widths[0], out.width - sum(widths[1:]) - 2 * len(widths[1:])))
     out.print()
     out.print(Text.assemble((title, "bold"), span))
-    for number, (name, *middle, trend) in enumerate(cells):
+    for index, (name, *middle, trend) in enumerate(cells):
         name = _shortened(name, widths[0])
-        line = Text(name + " " * (widths[0] - cell_len(name)), "" if number else "dim")
+        line = Text(name + " " * (widths[0] - cell_len(name)), "" if index else "dim")
         line.append("".join(cell.rjust(width + 2) for cell, width in zip(middle, widths[1:], strict=False)))
-        line.append(f"  {trend.rstrip()}", "cyan" if number else "")
-        if number and shown[number - 1]["non_finite"]:
+        line.append(f"  {trend.rstrip()}", "cyan" if index else "")
+        if index and shown[index - 1]["non_finite"]:
             line.stylize("bold red")
         out.print(line, no_wrap=True, overflow="crop")
     if broken := [row for row in rows if row["non_finite"]]:
-        earliest = min(broken, key=notability)
-        place = ", ".join(
-            f"{key} {value}" for key, value in earliest["first_non_finite"].items() if value is not None
-        )
-        note = f"{_NON_FINITE} NaN or inf in {len(broken):,} of {len(rows):,}" + (
-            f", from {place}" if place else ""
+        place = min(broken, key=notability)["first_non_finite"]
+        # Among many, the first slave is a matter of chance; the findings name the one that began it.
+        keys = ("job", "step", "slave")[: 3 if len(broken) == 1 else 2]
+        since = ", ".join(f"{key} {place[key]}" for key in keys if place[key] is not None)
+        note = f"{_NON_FINITE} NaN or inf in {len(broken):,} of {len(rows):,}" + f", from {since}" * bool(
+            since
         )
         out.print(Text(printable(note), "red"))
     if len(shown) < len(rows):

@@ -44,3 +44,41 @@ def array_rows(columns, names=None):
 
 def run_of(columns, names=None, **tables):
     return Results({"arrays": array_rows(columns, names), **tables})
+
+
+def _ranks(numbers):
+    return [f"rank{number}" for number in numbers.ravel()]
+
+
+def scalar_columns(slaves=2, steps=100, name="loss"):
+    step, slave = np.indices((steps, slaves))
+    loss = np.random.default_rng(1).lognormal(0, 0.05, step.shape) * 2 / (1 + 9 * step / steps)
+    return {
+        "slave": _ranks(slave),
+        "step": step.ravel() + 1,
+        "name": [name] * step.size,
+        "value": loss.ravel(),
+    }
+
+
+def span_columns(slaves=2, steps=100, *, wait_ms=2, name="forward"):
+    """Steps of 100 ms, each with a wait, a span called `name` and a backward pass."""
+    step, slave, part = np.indices((steps, slaves, 4))
+    jitter = np.random.default_rng(2).uniform(0, 0.5, step.shape)
+    start = 100 * step + np.array([0, 0, wait_ms + 1, 70])[part]
+    end = 100 * step + np.array([100, wait_ms, 69, 98])[part] - jitter
+    return {
+        **{"slave": _ranks(slave), "step": step.ravel() + 1, "lane": ["main"] * step.size},
+        "name": np.array(["step", "wait", name, "backward"])[part.ravel()],
+        "kind": np.array(["step", "wait", "span", "span"])[part.ravel()],
+        **{"start_ns": (start.ravel() * 1e6).astype(int), "end_ns": (end.ravel() * 1e6).astype(int)},
+    }
+
+
+def system_columns(nodes=2, seconds=10, *, node="node"):
+    second, number = np.indices((seconds, nodes))
+    return {
+        **{"node": [f"{node}{each}" for each in number.ravel()], "time_ns": (second.ravel() + 1) * 10**9},
+        **{"dimension": ["CPUUtilization"] * second.size, "name": ["cpu0"] * second.size},
+        "value": np.random.default_rng(3).uniform(60, 90, second.size),
+    }

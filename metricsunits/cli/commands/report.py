@@ -1,0 +1,40 @@
+"""`metricsunits report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metricsunits.cli.commands.plot_arrays import Statistics, split_commas
+from metricsunits.cli.common import Paths
+
+
+def report(
+    paths: Paths,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The page to write: .html.")],
+    ranges: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Hold the spans to the ranges that latency fit wrote.")
+    ] = None,
+    statistics: Statistics = None,
+    title: Annotated[str | None, typer.Option(help="The heading; by default the name of the run.")] = None,
+) -> None:
+    """Write one HTML page about a run, which works offline."""
+    from metricsunits import latency
+    from metricsunits.formats.loading import load
+    from metricsunits.views import report as page
+
+    page.check_target(output)
+    results = load(*paths)
+    # Names alone: a page that is sent on should not tell where its files lie.
+    names = ", ".join(path.resolve().name for path in paths[:3]) + ", …" * (len(paths) > 3)
+    page.report(
+        results,
+        output,
+        title=title or names,
+        statistics=split_commas(statistics),
+        latency=None if ranges is None else latency.check(results, ranges),
+    )
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(report)
