@@ -33,7 +33,7 @@ class ArrayCollector(AttributeCollector):
     ) -> None:
         if isinstance(every, bool) or not isinstance(every, Integral) or every < 1:
             raise UsageError(f"{type(self).__name__}: every must be a whole number from 1 up, not {every!r}")
-        self._every = int(every)
+        self._every: int = int(every)
         super().__init__(workflow, arrays, name, view_group)
 
     def init_unpickled(self) -> None:

@@ -34,7 +34,9 @@ class Form(NamedTuple):
             elif extent != 1:
                 axes += extent, stride
         axes = axes or [1, itemsize]
-        return [] if axes[1:] == [itemsize] and not self.swapped else axes
+        if axes[1:] == [itemsize] and not self.swapped:
+            return []
+        return axes if len(axes) > 2 else [*axes, 1, 0]  # The machine code copies two axes at a time.
 
 
 def form_of_array(array: np.ndarray[Any, Any]) -> Form:

@@ -67,12 +67,13 @@ class Sources:
         temporaries = []
         for index in indices:
             value, slot = values[index], self._slots[index]
+            kind = type(value)
             if slot is None:
                 if value is None:
                     continue
             elif (
                 slot.tensor
-                and slot.kind is type(value)
+                and slot.kind is kind
                 and lies_in_memory(value)
                 and slot.tensor == (value.dtype, value.shape, value.stride())
             ):

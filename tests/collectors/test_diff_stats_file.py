@@ -92,3 +92,24 @@ def test_a_slave_neither_checks_nor_writes_the_file(name, tmp_path):
     workflow.initialize()
     workflow.stop()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_master_writes_the_records_of_all_its_slaves(tmp_path):
+    def create_workflow(file_name):
+        class Layer(mu.Unit):
+            def run(self):
+                self.w = self.w + 1
+
+        workflow = mu.Workflow()
+        queue = mu.JobQueue(workflow, range(12)).link_from(workflow.start_point)
+        layer = Layer(workflow).link_from(queue)
+        layer.w = np.zeros(3, "f4")
+        workflow.end_point.link_from(mu.DiffStats(workflow, {layer: "w"}, file_name).link_from(layer))
+        return workflow
+
+    path = tmp_path / "stats.pickle"
+    results = mu.run(create_workflow, slaves=2, out=tmp_path / "run", params={"file_name": str(path)})
+    records = pickle.loads(path.read_bytes())["Layer"]["w"]
+    assert records == results.table("arrays").select(["delta", "abs", "slave", "job", "step"]).to_pylist()
+    assert len({record["job"] for record in records}) == len(records) >= 10  # A baseline on each slave.
+    assert {record["delta"] for record in records} == {3}

@@ -65,6 +65,7 @@ def test_no_tensor_or_graph_is_kept_alive():
     assert [reference() for reference in alive] == [None, None]
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_tensors_that_cannot_be_read_are_refused():
     with pytest.raises(Unmeasurable, match="complex64"):
         measure(torch.ones(2, dtype=torch.complex64))

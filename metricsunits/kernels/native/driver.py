@@ -5,10 +5,10 @@ from typing import Any
 from metricsunits.kernels.checksum import BLOCK
 from metricsunits.kernels.native.memory import (
     call_kernel,
+    copy_rows,
     fetch_add,
     int32_at,
     jitable,
-    mover,
     record_at,
     sched_yield,
     stack_buffer,
@@ -18,9 +18,8 @@ from metricsunits.kernels.native.totals import clear, merge, report, totals_at
 from metricsunits.kernels.records import JOB, LEADS, SOURCE, STATISTICS, TASK, TOTALS
 
 job_at, source_at, statistics_at = record_at(JOB), record_at(SOURCE), record_at(STATISTICS)
-move1, move2, move4, move8 = (mover(itemsize) for itemsize in (1, 2, 4, 8))
 
-MOST_AXES = 64  # An axis of a walk has two elements or more.
+MOST_AXES = 64  # NumPy's limit; a walk of more would have more than 2**64 elements.
 reserve_block, reserve_position = stack_buffer(8 * BLOCK), stack_buffer(8 * MOST_AXES)
 
 # CPython's object header ends with the type. The fields of an ndarray that follow it are those that
@@ -117,34 +116,23 @@ def _gather(source: Any, start: int, count: int, target: int) -> None:
         address += position[axis] * walk[2 * axis + 1]
         axis += 1
     while count > 0:
-        run = walk[0] - position[0]
+        run, rows = walk[0] - position[0], 1
         run = count if count < run else run
-        _copy_run(address, walk[1], target, target + run * itemsize, itemsize, swapped)
-        target += run * itemsize
-        count -= run
-        address += run * walk[1]
+        if run == walk[0]:  # Many rows at once, since those of channels-last weights are short.
+            rows = walk[2] - position[1]
+            rows = count // run if count < rows * run else rows
+        copy_rows(address, target, itemsize, swapped, run, walk[1], rows, walk[3])
+        target += rows * run * itemsize
+        count -= rows * run
+        address += run * walk[1] + (rows - 1) * walk[3]
         position[0] += run
+        position[1] += rows - 1
         axis = 0
         while axis + 1 < axes and position[axis] == walk[2 * axis]:  # Carry, as an odometer does.
             address += walk[2 * axis + 3] - position[axis] * walk[2 * axis + 1]
             position[axis] = 0
             axis += 1
             position[axis] += 1
-
-
-@jitable
-def _copy_run(address: int, stride: int, target: int, end: int, itemsize: int, swapped: int) -> None:
-    while target < end:  # LLVM makes a loop of each case.
-        if itemsize == 4:
-            move4(address, target, swapped)
-        elif itemsize == 2:
-            move2(address, target, swapped)
-        elif itemsize == 8:
-            move8(address, target, swapped)
-        else:
-            move1(address, target, swapped)
-        address += stride
-        target += itemsize
 
 
 @jitable

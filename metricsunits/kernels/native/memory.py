@@ -1,6 +1,7 @@
 """What numba lacks for working on bare addresses, which are int64 throughout."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numba
@@ -59,18 +60,23 @@ def stack_buffer(size: int) -> Any:
     return reserve
 
 
-def mover(itemsize: int) -> Any:
-    """A function (source, target, swapped) that copies one element, however it is aligned."""
-    element = ir.IntType(8 * itemsize)
-
-    @primitive(types.void, types.int64, types.int64, types.int64)
-    def move(builder: Any, source: Any, target: Any, swapped: Any) -> None:
-        value = builder.load(builder.inttoptr(source, element.as_pointer()), align=1)
-        if itemsize > 1:
-            value = builder.select(builder.icmp_signed("!=", swapped, I64(0)), builder.bswap(value), value)
-        builder.store(value, builder.inttoptr(target, element.as_pointer()), align=1)
-
-    return move
+@primitive(types.void, *[types.int64] * 8)
+def copy_rows(builder: Any, source: Any, target: Any, itemsize: Any, swapped: Any, *axes: Any) -> None:
+    """Pack `rows` rows of `run` elements at `target`, however they are aligned, in a loop for their width."""
+    run, stride, rows, row_stride = axes
+    for width, swaps in [(1, False), *product((2, 4, 8), (False, True))]:
+        element = ir.IntType(8 * width).as_pointer()
+        fits = builder.icmp_signed("==", itemsize, I64(width))
+        with (
+            builder.if_then(builder.and_(fits, builder.icmp_signed("==", swapped, I64(int(swaps))))),
+            cgutils.loop_nest(builder, (rows, run), I64) as (row, column),
+        ):
+            offset = builder.add(builder.mul(row, row_stride), builder.mul(column, stride))
+            value = builder.load(builder.inttoptr(builder.add(source, offset), element), align=1)
+            place = builder.gep(
+                builder.inttoptr(target, element), [builder.add(builder.mul(row, run), column)]
+            )
+            builder.store(builder.bswap(value) if swaps else value, place, align=1)
 
 
 @primitive(types.CPointer(types.int64), types.int64)
