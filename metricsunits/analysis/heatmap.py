@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from metricsunits.analysis import system_series
-from metricsunits.analysis.system import amount
+from metricsunits.analysis.system import amount, title
 from metricsunits.analysis.system_series import NODE_TOTAL, TOTAL, Patterns, Series
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results
@@ -30,6 +30,11 @@ class Row:
     def shades(self) -> np.ndarray:
         """The values on the colour scale, from 0 to 100."""
         return np.clip(self.values * (100 / self.peak if self.peak else 1), 0, 100)
+
+    @property
+    def title(self) -> str:
+        """The heading of its dimension."""
+        return title(self.dimension)
 
     @property
     def label(self) -> str:
@@ -89,16 +94,10 @@ def heatmap_grid(
 
 def _periods(series: list[Series]) -> dict[int, int]:
     """Each series' period, by its `id`. A series that is too short to tell borrows that of the others."""
-    own = {id(each): system_series.period_ns(each.times_ns) for each in series}
-    sure = sorted(period for each in series if len(each.times_ns) > 4 and (period := own[id(each)]))
-    usual = sure[len(sure) // 2] if sure else None
-    return {
-        id(each): (own[id(each)] if len(each.times_ns) > 4 else None)
-        or usual
-        or own[id(each)]
-        or system_series.USUAL_PERIOD_NS
-        for each in series
-    }
+    own = [system_series.period_ns(each.times_ns) for each in series]
+    sure = [period if len(each.times_ns) > 4 else None for each, period in zip(series, own, strict=True)]
+    known = sorted(filter(None, sure)) or sorted(filter(None, own)) or [system_series.USUAL_PERIOD_NS]
+    return {id(each): period or known[len(known) // 2] for each, period in zip(series, sure, strict=True)}
 
 
 def _on_grid(series: Series, period: int, start: int, edges: np.ndarray) -> np.ndarray:
@@ -128,7 +127,7 @@ def _mean(lines: list[np.ndarray]) -> np.ndarray:
 def _rows(
     nodes: Mapping[str, list[Series]], periods: dict[int, int], start: int, edges: np.ndarray, *, unfold: bool
 ) -> Iterator[Row]:
-    """One dimension's rows: `node_total` if there are several nodes, then each node's total and its series."""
+    """A dimension's rows: `node_total` if there are several nodes, then each node's total and series."""
     members = [each for series in nodes.values() for each in series]
     dimension, unit = members[0].dimension, members[0].unit
     # Processes share a scale of whole cores, or a sleeping one would look as busy as a spinning one.
@@ -173,7 +172,7 @@ def _steps(results: Results, start: int, span: int) -> tuple[list[tuple[int, flo
         own = ends.filter(pc.field("slave").is_null() if slave is None else pc.field("slave") == slave)
         steps, times = (own.sort_by("step")[name].to_numpy() for name in ("step", f"{column}_max"))
         every = next(n * 10**p for p in range(19) for n in (1, 2, 5) if n * 10**p * _MOST_STEPS >= len(steps))
-        shown = (steps // every != (steps - np.diff(steps, prepend=steps[0] - 1)) // every).nonzero()
+        shown = np.diff(steps // every, prepend=(steps[0] - 1) // every) > 0
         marks = zip(steps[shown].tolist(), ((times[shown] - start) / 1e9).tolist(), strict=True)
         return list(marks), slave if len(slaves) > 1 else None
     return [], None

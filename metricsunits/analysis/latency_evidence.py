@@ -17,8 +17,7 @@ from metricsunits.errors import UsageError
 
 Range = Mapping[str, float]
 
-BODY = {"p25": 0.25, "p50": 0.5, "p75": 0.75}
-LEVELS = {**BODY, "p90": 0.9, "p99": 0.99, "max": 1.0}
+LEVELS = {"p25": 0.25, "p50": 0.5, "p75": 0.75, "p90": 0.9, "p99": 0.99, "max": 1.0}
 _TRIMMED = 0.05
 
 
@@ -93,16 +92,20 @@ def slowdown(ordered: np.ndarray, fitted: Range, margin: Margin, level: float) -
         chance = _chance_of_mean(ordered, fitted, margin)
         return Evidence(chance, "typical") if chance <= level else None
     old, new = int(fitted["count"]), len(ordered)
-    # The slowest few are the least repeatable, so they count only if they cost time on the whole.
-    levels = LEVELS if ordered.mean() > margin.above(fitted["mean"]) else BODY
-    within = np.searchsorted(ordered, [margin.above(fitted[key]) for key in levels], side="right")
+    if (ordered[(new - 1) // 2] + ordered[new // 2]) / 2 > margin.above(fitted["p50"]):
+        part = "typical"
+    else:
+        # The slowest spans repeat least well, as they depend on the machine's other work. So they must
+        # exceed twice the margin, and cost that much on the whole.
+        part, margin = "tail", Margin(2 * margin.tolerance, 2 * margin.min_ms)
+        if ordered.mean() <= margin.above(fitted["mean"]):
+            return None
+    within = np.searchsorted(ordered, [margin.above(fitted[key]) for key in LEVELS], side="right")
     chance = len(LEVELS) * min(
         chance_of_exceeding(new - count, new, int(share * (old - 1)) + 1, old)
-        for share, count in zip(levels.values(), within.tolist(), strict=True)
+        for share, count in zip(LEVELS.values(), within.tolist(), strict=True)
     )
-    if chance > level:
-        return None
-    return Evidence(chance, "typical" if np.median(ordered) > margin.above(fitted["p50"]) else "tail")
+    return Evidence(chance, part) if chance <= level else None
 
 
 def _chance_of_mean(ordered: np.ndarray, fitted: Range, margin: Margin) -> float:

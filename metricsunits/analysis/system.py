@@ -45,6 +45,11 @@ def figures_of(chosen: Selection) -> dict[str, Any]:
     }
 
 
+def title(dimension: str) -> str:
+    """A dimension as a heading. SageMaker's names for the network do not say what they are."""
+    return f"{dimension} (network)" if dimension in ("Algorithm", "Platform") else dimension
+
+
 def amount(value: float, unit: str) -> str:
     """A figure with its unit, such as `6.0%` or `12.5 MB/s`."""
     if unit.startswith("%"):

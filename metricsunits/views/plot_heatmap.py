@@ -73,7 +73,7 @@ def _cells(
         if heading:
             axes.axhspan(len(shades), len(shades) + heading, color="white", linewidth=0, zorder=3)
             place = (0, len(shades) + 0.6 * heading)
-            axes.text(*place, label(rows[0].dimension), va="center", size=size, weight="bold", zorder=4)
+            axes.text(*place, label(rows[0].title), va="center", size=size, weight="bold", zorder=4)
         shades += [blank] * heading
         ticks |= {len(shades) + number + 0.5: rows[number] for number in range(0, len(rows), thinning)}
         shades += [row.shades for row in rows]

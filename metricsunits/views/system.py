@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from metricsunits.analysis.system import amount, figures_of
+from metricsunits.analysis.system import amount, figures_of, title
 from metricsunits.analysis.system_series import CORE_PERCENT, NODE_TOTAL, TOTAL, Patterns, choose, unfolded_by
 from metricsunits.store.results import Results
 from metricsunits.views.columns import print_columns
@@ -28,8 +28,8 @@ def print_system(results: Results, dimensions: Patterns = None, names: Patterns 
         for number, (node, name, members) in enumerate(rows):
             mean = members[0]["mean"] if len(members) == 1 else figures["totals"][node][dimension]
             numbers = mean, min(each["min"] for each in members), max(each["max"] for each in members)
-            title = f"{dimension} ({unit})" if unit == CORE_PERCENT else dimension
-            texts = ["" if number else title, node, "" if name == dimension else name]
+            heading = f"{dimension} ({unit})" if unit == CORE_PERCENT else title(dimension)
+            texts = ["" if number else heading, node, "" if name == dimension else name]
             lines.append(texts + [amount(each, "%" if unit == CORE_PERCENT else unit) for each in numbers])
     print_columns(out, ["dimension", "node", "name", "mean", "lowest", "highest"], lines, left=3)
     if not chosen.by_name:
