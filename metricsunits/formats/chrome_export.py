@@ -28,6 +28,7 @@ class _Tracks:
 
     def __init__(self) -> None:
         self._stacks: list[list[int]] = [[] for _ in range(_NESTING_TRACKS)]
+        self._last_opened: dict[int, int] = {}
         # Further tracks hold one span at a time, so that finding one does not slow with their number.
         self._flat: list[tuple[int, int]] = []
 
@@ -36,8 +37,11 @@ class _Tracks:
         for track, ends in enumerate(self._stacks):
             while ends and ends[-1] <= start:
                 ends.pop()
-            if not ends or end <= ends[-1]:
+            # Of two that start together, Perfetto takes the closed one for the parent of the open one.
+            if (not ends or end <= ends[-1]) and (end == _NEVER or self._last_opened.get(track) != start):
                 ends.append(end)
+                if end == _NEVER:
+                    self._last_opened[track] = start
                 return track
         free = self._flat and self._flat[0][0] <= start
         track = heapq.heappop(self._flat)[1] if free else _NESTING_TRACKS + len(self._flat)

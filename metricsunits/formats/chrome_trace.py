@@ -19,7 +19,8 @@ VERSION = 1
 IMPLIED = ("slave", "lane", "name", "kind", "start_ns", "end_ns")
 
 _STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
-_LABEL_LENGTH = 200
+# A label is given once and then stands in each row of its thread.
+_LABEL_LENGTH = 1000
 _MAX_EXTRA_COLUMNS = 64
 _IDS = {int, str, type(None)}
 
@@ -72,12 +73,8 @@ class _Trace:
             return
         key: Any = thread
         if phase in "be":
-            key = (
-                thread[0],
-                shown(event.get("cat")),
-                shown(event.get("name")),
-                str(event.get("id", event.get("id2"))),
-            )
+            ids = event["id2"].values() if type(event.get("id2")) is dict else [event.get("id")]
+            key = (thread[0], *map(shown, (event.get("cat"), event.get("name"), *ids)))
             thread = thread[0], "async"
         self._marks[key].append((start, len(self.starts) if phase in "Bb" else None))
         if phase in "Bb":
@@ -132,7 +129,7 @@ class _Trace:
             self.labels[what, thread[0], tid] = label.strip()[:_LABEL_LENGTH]
         if self.ours and what == "thread_name":
             slave, lane = (checked(args.get(key), str, repr(key), optional=True) for key in ("slave", "lane"))
-            self.exported[thread] = slave and slave[: _LABEL_LENGTH * 5], lane and lane[: _LABEL_LENGTH * 5]
+            self.exported[thread] = slave and slave[:_LABEL_LENGTH], lane and lane[:_LABEL_LENGTH]
 
     def note(self, key: str, value: Any) -> None:
         """Take in a member of the file's outer object."""

@@ -96,6 +96,8 @@ def _read(path: Path, label: str | None, time_unit: str | None) -> Results:
     head = read_head(path)
     if not head:
         raise Invalid("the file is empty")
+    if head.translate(None, b" \t\r\n") == b"[]":
+        raise Invalid("this JSON array is empty: it has no events and no devices")
     if safe_pickle.recognises(head):
         content, budget = safe_pickle.read(path)
         if results_file.recognises(content):

@@ -1,6 +1,5 @@
 """Reading `results.pickle`, as we wrote it or as a user dumped it again."""
 
-from collections import Counter
 from collections.abc import Sequence
 from types import NoneType
 from typing import Any
@@ -16,6 +15,8 @@ from metricsunits.store.results_pickle import FORMAT, VERSION
 from metricsunits.store.schemas import columns_of
 
 MAX_META_DEPTH = 100
+MAX_TABLES = 1000
+MAX_COLUMNS = 10_000
 
 _PLAIN: set[type] = {NoneType, bool, int, float, str}
 _HOLDS: dict[type | None, set[type]] = {
@@ -117,7 +118,12 @@ def read(content: dict[Any, Any], budget: Budget) -> Results:
         raise Invalid(f"there is no format version {version}")
     meta = _meta(content.get("meta", {}), budget)
     tables = {}
-    for key, given in checked(content.get("tables"), dict, "'tables'").items():
+    stored = checked(content.get("tables"), dict, "'tables'")
+    if len(stored) > MAX_TABLES:
+        raise Invalid(f"it has more than the limit of {MAX_TABLES:,} tables")
+    if sum(len(given) for given in stored.values() if type(given) is dict) > MAX_COLUMNS:
+        raise Invalid(f"its tables have more than the limit of {MAX_COLUMNS:,} columns in all")
+    for key, given in stored.items():
         name = _name(key, "a table's name", budget)
         try:
             tables[name] = _table(name, given, budget)
@@ -129,15 +135,15 @@ def read(content: dict[Any, Any], budget: Budget) -> Results:
 
 def _without(part: Results, repeated: Sequence[dict[str, Any]]) -> Results:
     """Rows do not name their writer. It is the only one of their attempt, or else named as their slave."""
-    writers = part.meta["writers"]
-    kept = [writer for writer in writers if writer not in repeated]
-    shared = Counter(writer["attempt"] for writer in kept)
+    gone = {writer["id"] for writer in repeated}
+    kept = [writer for writer in part.meta["writers"] if writer["id"] not in gone]
+    shared = {writer["attempt"] for writer in kept}
     tables = {}
     for name in part.table_names:
         rows = select(part, name)
         for writer in repeated:
             theirs = pc.equal(rows["attempt"], writer["attempt"])
-            if shared[writer["attempt"]]:
+            if writer["attempt"] in shared:
                 theirs = pc.and_(theirs, pc.equal(rows["slave"], writer.get("name") or ""))
             rows = rows.filter(pc.invert(theirs.fill_null(False)))
         tables[name] = rows
