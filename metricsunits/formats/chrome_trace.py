@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
+from decimal import Decimal
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -83,9 +84,11 @@ class _Trace:
     @staticmethod
     def _end(event: dict[str, Any]) -> int | None:
         length = event.get("dur", 0)
-        if length == -1:  # Perfetto's mark for a span that never ended.
-            return None
-        if nanoseconds(length, 1000, "'dur'") < 0:
+        if type(length) is not int and type(length) is not Decimal:
+            nanoseconds(length, 1000, "'dur'")  # Says why this is no time.
+        if length < 0:
+            if length == -1:  # Perfetto's mark for a span that never ended.
+                return None
             raise Invalid(f"'dur' is negative: {shown(length)}")
         # Rounded once, so that spans that end together still do.
         return nanoseconds(event["ts"] + length, 1000, "'ts' plus 'dur'")
@@ -198,9 +201,9 @@ def _id(what: str, value: int | str | None) -> str | None:
 
 
 def _events(cursor: Cursor, trace: _Trace, *, may_stay_open: bool) -> None:
-    for number in cursor.elements(may_stay_open=may_stay_open):
+    for number, event in enumerate(cursor.values(may_stay_open=may_stay_open)):
         try:
-            trace.add(checked(cursor.value(), dict, "an event"))
+            trace.add(event if type(event) is dict else checked(event, dict, "an event"))
         except Invalid as error:
             raise Invalid(f"event {number}: {error}") from error
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from decimal import Context, Decimal, localcontext
+from decimal import Context, Decimal, InvalidOperation, localcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,12 @@ DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
 EXTREMES = (RecursionError, ValueError, ArithmeticError)
 
 _NEXT = re.compile(r"[ \t\r\n]*(.?)", re.DOTALL)
+_COMMA_BEFORE_OBJECT = re.compile(r",[ \t\r\n]*(?=\{)")
 
 
 def exact_arithmetic() -> AbstractContextManager[Context]:
-    """Whatever the program's own decimal settings are. A huge exponent overflows and is not spelt out."""
-    return localcontext(Context(prec=50, Emax=50))
+    """Whatever the program's own decimal settings are. A huge exponent becomes infinite, not a huge integer."""
+    return localcontext(Context(prec=50, Emax=50, traps=[InvalidOperation]))
 
 
 class Cursor:
@@ -50,6 +51,9 @@ class Cursor:
     def value(self) -> Any:
         """The next value, whole."""
         self.peek()
+        return self._decode()
+
+    def _decode(self) -> Any:
         self._start = self._position
         try:
             value, self._position = DECODER.raw_decode(self._text, self._position)
@@ -69,11 +73,18 @@ class Cursor:
                 return
             yield number
             number += 1
-            if self._text.startswith(",", self._position):
-                self._position += 1
-            elif self.peek() != "]":
+            if self.peek() != "]":
                 self._take(",", "" if may_stay_open else "]")
         self._position += 1
+
+    def values(self, *, may_stay_open: bool = False) -> Iterator[Any]:
+        """Each element of an array. A run of objects takes a short cut, since that is most of any file."""
+        text, follows = self._text, _COMMA_BEFORE_OBJECT.match
+        for _ in self.elements(may_stay_open=may_stay_open):
+            yield self._decode()
+            while comma := follows(text, self._position):
+                self._position = comma.end()
+                yield self._decode()
 
     def members(self) -> Iterator[Any]:
         """Stop before each value of an object, which the caller then reads."""

@@ -62,9 +62,9 @@ def read(path: Path, time_unit: str | None) -> Results:
             if device == MAX_DEVICES:
                 raise Invalid(f"there are more than the limit of {MAX_DEVICES:,} devices")
             devices.append(f"device{device}")
-            for number in cursor.elements():
+            for number, event in enumerate(cursor.values()):
                 try:
-                    event = checked(cursor.value(), dict, "an event")
+                    checked(event, dict, "an event")
                     time_unit = time_unit or _usual_unit(event)
                     cells += (devices[-1], *_row(event, NANOSECONDS[time_unit]))
                 except Invalid as error:

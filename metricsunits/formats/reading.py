@@ -24,6 +24,7 @@ _CHUNK_ROWS = 1 << 16
 _GZIP = b"\x1f\x8b"
 _WORDS = {int: "a 64-bit integer", float: "a number", str: "text", bool: "true or false"}
 _WORDS |= {list: "a list", dict: "a mapping"}
+_EXACT = {int, Decimal}
 _INT64 = range(-(1 << 63), 1 << 63)
 
 
@@ -45,7 +46,7 @@ def checked(value: Any, kind: type, what: str, *, optional: bool = False) -> Any
     found = type(value)
     if found is kind and (kind is not int or value in _INT64):
         return value
-    if (kind is float and found in (int, Decimal)) or (optional and value is None):
+    if (kind is float and found in _EXACT) or (optional and value is None):
         return value
     raise Invalid(f"{what} should be {_WORDS[kind]}, but is {shown(value)}")
 
@@ -53,8 +54,8 @@ def checked(value: Any, kind: type, what: str, *, optional: bool = False) -> Any
 def nanoseconds(value: Any, scale: int, what: str) -> int:
     """The time `value`, in units of `scale` ns. Within half the range of int64, two times can be added."""
     try:
-        time: int = round(checked(value, float, what) * scale)
-        if abs(time) < 1 << 62:
+        time: int = round((value if type(value) in _EXACT else checked(value, float, what)) * scale)
+        if -(1 << 62) < time < 1 << 62:
             return time
     except (ArithmeticError, ValueError):
         pass

@@ -104,6 +104,8 @@ def test_an_array_may_be_left_open(tmp_path, ending, complete):
         ('{"ph": "X", "ts": 1, "dur": -2}]}', "event 1: 'dur' is negative"),
         ('{"ph": "X", "ts": 1e999999999}]}', "out of range"),
         ('{"ph": "X", "ts": 1, "pid": []}]}', "'pid' and 'tid'"),
+        ('{"ph": "X", "ts": 1, "dur": 1e999999}]}', "out of range"),
+        ('{"ph": "X", "ts": 1, "dur": "1"}]}', "'dur' should be a number"),
         ("3]}", "event 1: an event should be a mapping"),
         ('{"ph": "X", "ts"', "line 3, column 17: the JSON is cut short"),
         ("{oops}]}", "line 3, column 2: broken JSON"),
