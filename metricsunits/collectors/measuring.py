@@ -84,7 +84,7 @@ class Measurer:
         self._keeps_copies = keeps_copies
         self._names: tuple[Name, ...] = ()
         self._forgotten: set[Name] = set()
-        self._bare_types: set[type] = set()  # Those seen so far that are not an `Array`.
+        self._has_met_holders = False  # Until it meets an `Array`, no value need be asked what it is.
         self._meter: Meter | None = None
 
     def measure(
@@ -111,14 +111,17 @@ class Measurer:
         meter = self._meter
         if meter is None or self._forgotten or (names is not self._names and names != self._names):
             meter = self._rearrange(names)
-        if not self._bare_types.issuperset(map(type, values)):
-            values = [value if type(value) in self._bare_types else self._contents(value) for value in values]
+        if self._has_met_holders:
+            values = list(map(_contents, values))
         refused = []
         while True:
             try:
                 records = meter.measure(values)
                 break
             except Unmeasurable as error:
+                if not self._has_met_holders and hasattr(values[error.index], "map_read"):
+                    self._has_met_holders, values = True, list(map(_contents, values))
+                    continue
                 refused.append(f"{'.'.join(names[error.index])} {error}")
                 values = [*values[: error.index], None, *values[error.index + 1 :]]
         if record:
@@ -146,13 +149,6 @@ class Measurer:
         """Make the next sight of `name` a first one."""
         self._forgotten.add(name)
 
-    def _contents(self, value: Any) -> Any:
-        if hasattr(value, "map_read"):
-            value.map_read()
-            return value.mem
-        self._bare_types.add(type(value))
-        return value
-
     def _queue(self, step: int, names: tuple[Name, ...], records: bytes, rows: int, factor: float) -> None:
         if rows:
             now = self._collector._node.session.now_ns()
@@ -166,3 +162,10 @@ class Measurer:
         self._meter = meter.rearranged([places.pop(name, None) for name in names])
         self._names, self._forgotten = names, set()
         return self._meter
+
+
+def _contents(value: Any) -> Any:
+    if not hasattr(value, "map_read"):
+        return value
+    value.map_read()
+    return value.mem

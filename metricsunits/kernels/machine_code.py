@@ -17,6 +17,8 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from metricsunits.errors import MetricsUnitsError
+
 ENTRY = "metricsunits_entry"
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -47,11 +49,16 @@ def address_of(name: str) -> int:
 
         code = build.object_code(name, target, ENTRY)
         _write(file_name, code)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+    empty = llvm.parse_assembly(f'target triple = "{target.triple}"')
+    engine = llvm.create_mcjit_compiler(empty, target.machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _engines.append(engine)
-    return int(engine.get_function_address(ENTRY))
+    if address := engine.get_function_address(ENTRY):
+        return int(address)
+    raise MetricsUnitsError(
+        f"llvmlite {llvmlite.__version__} cannot load the kernel {name} on {target.triple}"
+    )
 
 
 @functools.cache

@@ -90,6 +90,11 @@ def test_an_array_is_mapped_before_it_is_read():
     assert column(records_of(array, array), "abs") == [4]
 
 
+def test_an_attribute_may_change_between_an_array_and_its_holder():
+    records = records_of(np.zeros(1), mu.Array(np.ones(1)), np.full(1, 3.0), mu.Array(np.full(1, 6.0)))
+    assert column(records, "delta") == [1, 2, 3]
+
+
 def test_a_tensor_is_read_and_let_go():
     torch = pytest.importorskip("torch")
     layer, stats = watching(None)

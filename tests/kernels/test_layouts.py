@@ -74,6 +74,12 @@ def test_zero_dimensions_scalars_and_broadcasts_are_arrays():
         check(np.broadcast_to(small, (300, 5)), np.zeros((300, 5)))
 
 
+def test_byte_swapped_bfloat16_is_read_rightly():
+    native = sample("bfloat16", 3000)
+    swapped = native.view(np.uint16).byteswap().view(native.dtype.newbyteorder())
+    assert measure(swapped) == measure(native)
+
+
 def test_a_bool_is_one_whatever_its_byte():
     row = measure(np.array([0, 2, 255], np.uint8).view(bool), np.array([False, True, True]))
     assert (row["abs"], row["max"], row["unchanged"]) == (2, 1, 3)

@@ -81,6 +81,7 @@ def test_a_read_only_install_uses_the_users_cache_or_none(tmp_path, monkeypatch,
         (("aarch64-unknown-linux-gnu", "generic", ""), [r"fcvtl.*\.4s", r"fmla.*\.4s", r"um(ull|lal).*\.2d"]),
     ],
 )
+@pytest.mark.skipif(llvm.llvm_version_info < (20,), reason="LLVM 15 multiplies lane by lane on ARM")
 def test_the_kernel_is_vector_code(target, instructions):
     target = machine_code.Target(*target)
     llvm.initialize_all_targets()
