@@ -31,21 +31,26 @@ class SampleOutbox(Outbox):
 
     def __init__(self) -> None:
         super().__init__()
-        self._covered_ns: dict[tuple[str, str], int] = {}
+        self._last: dict[tuple[str, str], tuple[str, Sample]] = {}
 
-    def admits(self, sample: Sample) -> bool:
+    def admits(self, sample: Sample, slave: str) -> bool:
         if sample.subject is None:
             return True
         key = (sample.node, sample.subject)
         with _lock:
-            if sample.start_ns < self._covered_ns.get(key, sample.start_ns):
-                return False
-            self._covered_ns[key] = sample.end_ns
+            if key in self._last:
+                sender, last = self._last[key]
+                # A process that is stopping sends a sliver, which must not push out the next whole sample.
+                sliver = sample.end_ns - sample.start_ns < 0.9 * (last.end_ns - last.start_ns)
+                overdue = sample.end_ns - last.end_ns > 2 * (last.end_ns - last.start_ns)
+                if sample.start_ns < last.end_ns or (slave != sender and sliver and not overdue):
+                    return False
+            self._last[key] = slave, sample
         return True
 
     def receive(self, parcel: Parcel, slave: str, job: int | None) -> None:
         kept = [
-            (layout, list(filter(self.admits, entries)) if layout == ROWS else entries)
+            (layout, [each for each in entries if self.admits(each, slave)] if layout == ROWS else entries)
             for layout, entries in parcel
         ]
         super().receive([(layout, entries) for layout, entries in kept if entries], slave, job)
@@ -60,11 +65,21 @@ class HostClaims:
 
     def __init__(self) -> None:
         self._held: dict[str, tuple[int, Path]] = {}
+        self._refused: set[str] = set()
 
-    def holds(self, folder: Path, sample: Sample) -> bool:
-        if sample.subject is None or sample.subject in self._held:
+    def holds(self, folder: Path, node: str, subject: str | None) -> bool:
+        """Whether this process had the claim for the time since it last asked. It takes one that is free."""
+        if subject is None or subject in self._held:
             return True
-        key = hashlib.sha256(os.fsencode(f"{os.path.realpath(folder)}\0{sample.node}\0{sample.subject}"))
+        waited = subject in self._refused
+        self._refused.discard(subject)
+        if not self._take(folder, node, subject):
+            self._refused.add(subject)
+            return False
+        return not waited
+
+    def _take(self, folder: Path, node: str, subject: str) -> bool:
+        key = hashlib.sha256(os.fsencode(f"{os.path.realpath(folder)}\0{node}\0{subject}"))
         try:
             path = Path(tempfile.gettempdir(), f"metricsunits-{key.hexdigest()[:32]}.lock")
             file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
@@ -75,7 +90,7 @@ class HostClaims:
         except OSError as error:
             os.close(file)
             return not isinstance(error, BlockingIOError | PermissionError)
-        self._held[sample.subject] = (file, path)
+        self._held[subject] = (file, path)
         return True
 
     def release(self) -> None:

@@ -76,6 +76,7 @@ class SystemMetrics(Collector):
             return None
         self._pid_, self._threads_, self._claims_ = os.getpid(), [], HostClaims()
         try:
+            self._has_claim(_probes.Probe.subject)  # Now, or in a short run each rank would get it in turn.
             for probes in self._probe_groups():
                 sampler = Sampler(probes, os.uname().nodename, self._node.session.now_ns, self.warning)
                 thread = SamplerThread(sampler, self._interval, self._keep)
@@ -88,13 +89,16 @@ class SystemMetrics(Collector):
         return None
 
     def _keep(self, sample: Sample) -> None:
-        recorder = self._node.session.recorder
         if self._pid_ is None:  # A hung probe has answered after the end.
             return
-        if recorder and self.is_standalone and not self._claims_.holds(recorder.journal.folder, sample):
-            return
-        if self._outbox.admits(sample):
+        if self._has_claim(sample.subject) and self._outbox.admits(sample, self._node.session.slave):
             self._outbox.queue(ROWS).append(sample)
+
+    def _has_claim(self, subject: str | None) -> bool:
+        recorder = self._node.session.recorder
+        if not (recorder and self.is_standalone):
+            return True
+        return self._claims_.holds(recorder.journal.folder, os.uname().nodename, subject)
 
     def stop(self) -> None:
         if self._pid_ != os.getpid():  # Never started, or a forked child, which has none of the threads.

@@ -141,6 +141,13 @@ def test_the_master_keeps_one_copy_of_a_host_and_another_slave_takes_over_from_a
     assert sum(each.subject is None for _, each in kept) == 15
 
 
+def test_a_stopping_slaves_last_sliver_does_not_cost_the_host_its_next_sample():
+    outbox = SampleOutbox()
+    offers = [("a", 0, 10), ("b", 11, 13), ("a", 10, 20), ("a", 20, 22)]
+    kept = [outbox.admits(Sample("x", "host", *times, (), array("d")), slave) for slave, *times in offers]
+    assert kept == [True, False, True, True]
+
+
 RANK = """
 import pathlib, sys
 import metricsunits as mu
