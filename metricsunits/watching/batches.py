@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import closing, nullcontext, suppress
+from functools import partial
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -20,7 +21,9 @@ class Batches(Generic[Batch]):
     """Stands in for `loader`: each `for` is a new epoch, and `len` and `next` work."""
 
     def __init__(self, loader: Iterable[Batch], timeline: Timeline, recording: Callable[[], bool]) -> None:
-        self._loader, self._timeline, self._recording = loader, timeline, recording
+        self._loader = loader
+        # An epoch must not refer to this object: in a cycle, its workers would outlive the loop.
+        self._epoch = partial(_epoch, loader, timeline, recording)
         self._begun: Iterator[Batch] | None = None
 
     def __len__(self) -> int:
@@ -34,32 +37,27 @@ class Batches(Generic[Batch]):
         epoch, self._begun = self._begun or self._epoch(), None
         return epoch
 
-    def _epoch(self) -> Generator[Batch, None, None]:
-        source = timed_loads(self._loader, self._add_load)
-        try:
-            while True:
-                yield self._wait_for(source)
-        except StopIteration:
-            return
-        finally:
-            source.close()
 
-    def _wait_for(self, source: Iterator[Batch]) -> Batch:
-        if not self._recording():
-            return next(source)
-        wait = self._timeline._open("wait", "wait", "main")
-        try:
-            return next(source)
-        except StopIteration:
-            wait.kind = "cleanup"  # Ending an epoch is no wait for a batch, should the row have to stay.
-            wait.discard()
-            raise
-        finally:
-            wait.close()
+def _epoch(loader: Iterable[Any], timeline: Timeline, recording: Callable[[], bool]) -> Iterator[Any]:
+    def on_load(load: Load) -> None:
+        if recording():
+            add_load(timeline, "load", load, timeline._step)
 
-    def _add_load(self, load: Load) -> None:
-        if self._recording():
-            add_load(self._timeline, "load", load, self._timeline._step)
+    with closing(timed_loads(loader, on_load)) as source, suppress(StopIteration):
+        while True:
+            yield _wait_for(source, timeline) if recording() else next(source)
+
+
+def _wait_for(source: Iterator[Batch], timeline: Timeline) -> Batch:
+    wait = timeline._open("wait", "wait", "main")
+    try:
+        return next(source)
+    except StopIteration:
+        wait.kind = "cleanup"  # Ending an epoch is no wait for a batch, should the row have to stay.
+        wait.discard()
+        raise
+    finally:
+        wait.close()
 
 
 def add_load(timeline: Timeline, name: str, load: Load, step: int | None) -> None:
@@ -70,14 +68,16 @@ def add_load(timeline: Timeline, name: str, load: Load, step: int | None) -> Non
 def timed_loads(loader: Iterable[Any], listener: Callable[[Load], None]) -> Generator[Any, None, None]:
     """One epoch of `loader`. `listener` hears of each load by the time that its batch is yielded."""
     remote = workers.has_workers(loader)
-    # Only a stand-in for a DataLoader can have workers that cannot be timed. Its loads are not ours to tell.
-    local = not (workers.is_data_loader(loader) and getattr(loader, "num_workers", 0))
+    # A stand-in for a DataLoader may have workers that cannot be timed; a wait for those is no load.
+    local = not (workers.is_data_loader(loader) and getattr(loader, "num_workers", False))
     with workers.listening(loader, listener) if remote else nullcontext():
         try:
             # A subclass whose __iter__ is a generator starts its workers only with the first batch.
             with workers.starting_timed(loader) if remote else nullcontext():
                 start = monotonic_ns()
                 source = iter(loader)
+                if local and workers.time_in_process(source, listener):
+                    local = False
                 held = [next(source)]
             number = 0
             while True:

@@ -63,7 +63,7 @@ def _checksums(packed: Any, salt: Any) -> Any:
 
 def _change(packed: Any, copy: Any, wide: Any) -> Any:
     if packed.dtype not in (torch.int64, torch.uint64):
-        return wide - copy
+        return wide - copy.double()
     # By halves, since float64 would lose a small change in a large integer.
     new, old = packed.view(torch.int64), copy.view(torch.int64)
     mask = -1 if packed.dtype == torch.int64 else 0xFFFFFFFF

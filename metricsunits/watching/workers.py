@@ -6,7 +6,9 @@ the way. So there is no second channel, and persistent workers may outlive the l
 
 from __future__ import annotations
 
+import inspect
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -65,13 +67,27 @@ def starting_timed(loader: Any) -> Iterator[None]:
         loader.worker_init_fn = users
 
 
-def time_fetches(fetcher: Any, worker: int, deliver: Callable[[Load, Any], Any]) -> None:
+def time_in_process(iterator: object, listener: Callable[[Load], None]) -> bool:
+    """Time the iterator of a `DataLoader` with no workers. False for any other iterator."""
+
+    def deliver(load: Load, batch: Any) -> Any:
+        listener(load)
+        return batch
+
+    fetcher = getattr(iterator, "_dataset_fetcher", None)
+    if not inspect.ismethod(getattr(fetcher, "fetch", None)):
+        return False
+    _time_fetches(fetcher, -1, deliver)
+    return True
+
+
+def _time_fetches(fetcher: Any, worker: int, deliver: Callable[[Load, Any], Any]) -> None:
     """Make one of PyTorch's fetchers return `deliver(load, batch)` in place of each batch."""
-    fetch, numbers = fetcher.fetch, count()
+    fetch, numbers = weakref.WeakMethod(fetcher.fetch), count()
 
     def timed(index: Any) -> Any:
         start = monotonic_ns()
-        batch = fetch(index)
+        batch = fetch()(index)  # type: ignore[misc]
         key = str(index) if isinstance(index, int | str) else None
         return deliver(Load(worker, next(numbers), key, start, monotonic_ns()), batch)
 
@@ -108,7 +124,7 @@ class _WorkerStart:
             def create_timed(kind: int, dataset: Any, *settings: Any, **named: Any) -> Any:
                 fetcher = create(kind, dataset, *settings, **named)
                 if dataset is own:  # A dataset may use a loader of its own.
-                    time_fetches(fetcher, worker, lambda load, batch: _Parcel(self._address, load, batch))
+                    _time_fetches(fetcher, worker, lambda load, batch: _Parcel(self._address, load, batch))
                 return fetcher
 
             _DatasetKind.create_fetcher = staticmethod(create_timed)
