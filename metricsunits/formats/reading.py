@@ -38,7 +38,7 @@ def shown(value: Any) -> str:
         return repr(value[:60]) + "..." * (len(value) > 60)
     if isinstance(value, int | float | Decimal):
         return f"{value!s:.40}"
-    return "missing" if value is None else _WORDS.get(type(value), "an object")
+    return "missing or null" if value is None else _WORDS.get(type(value), "an object")
 
 
 def checked(value: Any, kind: type, what: str, *, optional: bool = False) -> Any:
@@ -48,6 +48,8 @@ def checked(value: Any, kind: type, what: str, *, optional: bool = False) -> Any
         return value
     if (kind is float and found in _EXACT) or (optional and value is None):
         return value
+    if kind is int and found is Decimal and _INT64.start <= value < _INT64.stop and value == int(value):
+        return int(value)  # JSON does not tell 3.0 from 3.
     raise Invalid(f"{what} should be {_WORDS[kind]}, but is {shown(value)}")
 
 

@@ -1,6 +1,5 @@
 """SageMaker Debugger's system metrics: a JSON object per line, and a file per node and minute."""
 
-import io
 import json
 import re
 import sys
@@ -46,7 +45,7 @@ def _text(sample: dict[str, Any], key: str, *, optional: bool = False) -> str | 
     return text and sys.intern(text)
 
 
-def _row(line: bytes) -> tuple[Any, ...]:
+def _row(line: bytearray) -> tuple[Any, ...]:
     try:
         sample = checked(DECODER.decode(line.decode("utf-8-sig")), dict, "a sample")
     except json.JSONDecodeError as error:
@@ -72,14 +71,14 @@ def _row(line: bytes) -> tuple[Any, ...]:
 def read(data: bytearray, path: Path) -> Results:
     cells: list[Any] = []
     notes = []
-    lines = io.BytesIO(data)
+    lines = data.rstrip().splitlines()
     with exact_arithmetic():
         for number, line in enumerate(lines, 1):
             try:
                 if line.strip(b"\xef\xbb\xbf \t\r\n"):
                     cells += _row(line)
             except Invalid as error:
-                if line.rstrip().endswith(b"}") or b"{" not in line or lines.read().strip():
+                if line.rstrip().endswith(b"}") or b"{" not in line or number < len(lines):
                     raise Invalid(f"line {number}: {error}") from error
                 notes.append(f"{path}: line {number}, the last, is cut short and was left out")
     columns = {column: cells[number :: len(_COLUMNS)] for number, column in enumerate(_COLUMNS)}

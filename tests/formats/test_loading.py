@@ -71,7 +71,12 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
     clean = everything(mu.load(saved(tmp_path / "clean", text)))
     assert any(clean)
     data = text.encode()
-    for variant in (codecs.BOM_UTF8 + data, data.replace(b"\n", b"\r\n"), b"\n\n" + data + b"\n \n"):
+    for variant in (
+        codecs.BOM_UTF8 + data,
+        data.replace(b"\n", b"\r\n"),
+        data.replace(b"\n", b"\r"),
+        b"\n\n" + data + b"\n \n",
+    ):
         assert everything(mu.load(saved(tmp_path / "plain", variant))) == clean
         assert everything(mu.load(saved(tmp_path / "zipped", gzip.compress(variant)))) == clean
     with decimal.localcontext(prec=3):

@@ -23,7 +23,7 @@ def test_real_files_have_the_expected_events_and_busy_times(shared_data):
 
 
 def test_a_schedule_is_in_microseconds_and_keeps_fractions(tmp_path):
-    newer = {**PLANNED, "type": "OFFLOAD_SEND_START", "microbatch": 4, "chunk": 1, "seq_split_idx": 2}
+    newer = {**PLANNED, "type": "OFFLOAD_SEND_START", "microbatch": 4.0, "chunk": 1, "seq_split_idx": 2}
     del newer["minibatch"]
     results = mu.load(saved(tmp_path / "plan", [[{**PLANNED, "rollback": True}], [], [newer]]))
     names = "slave", "lane", "start_ns", "end_ns", "minibatch", "chunk", "sequence", "rollback"
@@ -70,6 +70,7 @@ def test_the_unit_can_be_given(tmp_path, unit, end):
         ({"completion_time": 0}, "it ends at 0, before its start at 0.25"),
         ({"start_time": float("nan")}, "'start_time' is nan"),
         ({"completion_time": 1e30}, "'completion_time' is 1E+30, which is out of range"),
+        ({"minibatch": 3.5}, "the microbatch should be a 64-bit integer, but is 3.5"),
         ({"type": 1}, "'type' should be text"),
         ({"minibatch": "3"}, "the microbatch should be"),
     ],
