@@ -21,7 +21,7 @@ from metricsunits.views.figure import label, new_figure
 _MOST_ROWS = 64
 _BUCKETS = 400
 # Matplotlib overflows when it places ticks near the limits of float64.
-_LARGEST = 1e200
+_LARGEST = 1e100
 _MARKS = {"NaN": ("x", 1.0, np.isnan), "+inf": ("^", 1.0, np.isposinf), "-inf": ("v", 0.0, np.isneginf)}
 
 _Choice = str | Iterable[str] | None
@@ -64,7 +64,8 @@ def arrays(
         panel, slave = row_of[curves.name[rows]], curves.slave[rows] * (not pooled)
         kept = thin(panel * len(names) + slave, curves.position[rows], values, buckets)
         thinned |= len(kept) < len(rows)
-        capped |= bool((np.isfinite(values[kept]) & (abs(values[kept]) > _LARGEST)).any())
+        sizes = abs(values[kept][np.isfinite(values[kept]) & (values[kept] != 0)])
+        capped |= bool(((sizes > _LARGEST) | (sizes < 1 / _LARGEST)).any())
         for row, number in enumerate(shown):
             mine = kept[panel[kept] == row]
             axes = panels[row, column]
@@ -80,7 +81,7 @@ def arrays(
     if thinned:
         notes.append("Long series are thinned to their peaks, troughs and NaNs.")
     if capped:
-        notes.append(f"Values are capped at {_LARGEST:g}.")
+        notes.append(f"Magnitudes are capped at {1 / _LARGEST:g} and {_LARGEST:g}.")
     if notes:
         figure.supxlabel(" ".join(notes), fontsize=8, color="0.35")
     handles = [Line2D([], [], color=colour) for colour in SLAVES[: len(names)]]
@@ -110,6 +111,7 @@ def _draw(axes: Axes, x: np.ndarray, y: np.ndarray, slave: np.ndarray) -> set[st
     axes.yaxis.get_offset_text().set_fontsize(7)
     axes.grid(color="0.92", linewidth=0.6)
     finite = np.isfinite(y)
+    drawable = np.where(finite, np.clip(y, -_LARGEST, _LARGEST), np.nan)
     if not finite.any():
         axes.set_yticks([])
         text = "never finite" if len(y) else "not recorded"
@@ -117,7 +119,7 @@ def _draw(axes: Axes, x: np.ndarray, y: np.ndarray, slave: np.ndarray) -> set[st
     elif 0 < y[finite].min() < y[finite].max() / 100:
         axes.set_yscale("log")
         axes.yaxis.set_minor_formatter(NullFormatter())
-    drawable = np.where(finite, np.clip(y, -_LARGEST, _LARGEST), np.nan)
+        drawable = np.maximum(drawable, 1 / _LARGEST)
     for number in np.unique(slave):
         mine = slave == number
         # A point between two gaps has no line to show it.

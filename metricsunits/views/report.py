@@ -58,6 +58,11 @@ def report(
     findings = [*diagnosis["findings"], *map(_slow_operation, latency["slow"] if latency else [])]
     findings.sort(key=lambda finding: finding["severity"] == "info")
     data, sections = _contents(results, chosen, findings[:_MOST_FINDINGS], latency)
+    held = {each["name"] for packed in data["arrays"] for each in packed["statistics"]}
+    if statistics and (absent := [name for name in chosen if name not in held]):
+        raise UsageError(
+            f"this run's arrays have no values of {' or '.join(absent)}; choose another statistic"
+        )
     run = facts(results)
     page = _render(
         data,

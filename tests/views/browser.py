@@ -29,7 +29,12 @@ def open_report(page, path):
     page.on(
         "request", lambda request: request.url.startswith((address, "data:")) or trouble.append(request.url)
     )
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(90_000)
     page.goto(address)
-    page.wait_for_selector("body[data-state]")
+    settle(page)
     return trouble
+
+
+def settle(page):
+    """Wait until no chart is left to draw."""
+    page.wait_for_selector("body[data-state=ready], body[data-state=failed]")

@@ -82,3 +82,22 @@ def system_columns(nodes=2, seconds=10, *, node="node"):
         **{"dimension": ["CPUUtilization"] * second.size, "name": ["cpu0"] * second.size},
         "value": np.random.default_rng(3).uniform(60, 90, second.size),
     }
+
+
+# Tables as the readers of outside formats, and users' own collectors, may leave them.
+SPARSE_SOURCES = {
+    "nothing": {},
+    "veles": {
+        "arrays": {"unit": ["u"] * 2, "attr": ["w"] * 2, "step": [1, 2], "delta": [1.0, 2], "abs": [3.0, 4]}
+    },
+    "one row": {"arrays": {"unit": ["u"], "attr": ["w"], "step": [1], "abs": [0.0]}},
+    "all null": {
+        name: {"step": [None, None]} for name in ("arrays", "scalars", "spans", "system", "tensors")
+    },
+    "no steps": {"arrays": {"delta": [1.0, None, np.nan]}, "scalars": {"value": [-1.7e308, 1.7e308, 5e-324]}},
+    "some jobs": {
+        "scalars": {"name": ["a"] * 3, "job": [0, 1, None], "step": [0, None, 0], "value": [1.0, 2, 3]}
+    },
+    "trace": {"spans": {"name": ["op", "open"], "start_ns": [5, 5], "end_ns": [5, None]}},
+    "system": {"system": system_columns(nodes=1, seconds=1)},
+}

@@ -68,12 +68,11 @@ function markTrace(page, broken, apart) {
   };
 }
 
-// Fills a figure that has the parts .what and .chart, and returns the lines that it drew.
-function drawCurves(figure, page, set, name, statistic, { range, mark, slaves }) {
+// Fills a figure that has the parts .what and .chart.
+function drawCurves(figure, page, set, statistic, lines, { range, mark }) {
   const element = figure.querySelector(".chart");
   const xaxis = runAxis(set, range);
   const [from, to] = xaxis.range;
-  const lines = linesOf(page, set, name, statistic, slaves);
   const broken = [];
   let [low, high] = [Infinity, -Infinity];
   const traces = lines.map((line) => {
@@ -103,7 +102,6 @@ function drawCurves(figure, page, set, name, statistic, { range, mark, slaves })
     shapes: typeof mark === "number" ? [upright(mark)] : [],
     annotations: low > high ? [{ text: empty, xref: "paper", yref: "paper", showarrow: false }] : [],
   });
-  return lines;
 }
 
 function valueAxis(low, high, marked) {
@@ -135,7 +133,7 @@ class Cards {
   constructor(page, id, sets, noun) {
     Object.assign(this, { page, sets, noun, section: byId(id), most: CARDS_AT_ONCE, focus: null, mark: null });
     this.ranges = new Map();
-    this.part("search").addEventListener("input", () => this.show(null));
+    this.part("search").addEventListener("input", () => later(this, () => this.show(null)));
     this.part("statistic")?.addEventListener("change", () => this.show(null));
     this.part("all").addEventListener("click", () => this.show(null));
     this.part("more").addEventListener("click", () => {
@@ -162,7 +160,7 @@ class Cards {
   zoom(set, range) {
     this.ranges.set(set, range);
     // Plotly is still inside its own handler, and the chart is about to be replaced.
-    setTimeout(() => this.render());
+    later(this, () => this.render());
   }
 
   matching() {
@@ -198,12 +196,14 @@ class Cards {
     this.part("reset").hidden = ![...this.ranges.values()].some(Boolean);
     const grid = this.part("cards");
     clear(grid);
-    // All cards join the page before any is drawn, so that it does not shrink and scroll meanwhile.
-    const figures = cards.map((card) => this.addCard(grid, card));
-    const lines = cards.flatMap(({ set, name, statistic }, at) => {
-      const view = { range: this.ranges.get(set), mark: this.mark, slaves: chosenSlaves(page, set) };
-      const own = drawCurves(figures[at], page, set, name, statistic, view);
-      onZoom(figures[at].querySelector(".chart"), (range) => this.zoom(set, range));
+    const lines = cards.flatMap(({ set, name, statistic }) => {
+      const figure = this.addCard(grid, set, name);
+      const own = linesOf(page, set, name, statistic, chosenSlaves(page, set));
+      later(figure, () => {
+        if (!figure.isConnected) return;
+        drawCurves(figure, page, set, statistic, own, { range: this.ranges.get(set), mark: this.mark });
+        onZoom(figure.querySelector(".chart"), (range) => this.zoom(set, range));
+      });
       return own;
     });
     lineLegend(this.part("slaves"), lines);
@@ -211,7 +211,7 @@ class Cards {
     if (overview) drawOverview(overview, this, matching);
   }
 
-  addCard(grid, { set, name }) {
+  addCard(grid, set, name) {
     const title = make("button", "name", set.names[name]);
     title.title = set.names[name];
     title.addEventListener("click", () => this.show({ set: this.sets.indexOf(set), name }));

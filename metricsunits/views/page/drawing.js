@@ -48,6 +48,27 @@ function legend(element, entries) {
   );
 }
 
+// Charts are drawn one at a time, so that the page answers meanwhile. A later task replaces one of the same key.
+const tasks = new Map();
+
+function later(key, task) {
+  tasks.set(key, task);
+  if (document.body.dataset.state === "busy") return;
+  document.body.dataset.state = "busy";
+  const channel = new MessageChannel(); // Timers are slowed in a tab that is in the background.
+  channel.port1.onmessage = () => {
+    const [[next, run]] = tasks;
+    tasks.delete(next);
+    try {
+      run();
+    } finally {
+      if (tasks.size) channel.port2.postMessage(null);
+      else document.body.dataset.state = "ready";
+    }
+  };
+  channel.port2.postMessage(null);
+}
+
 function draw(element, traces, layout) {
   const axis = { gridcolor: GRID, zeroline: false, exponentformat: "e", automargin: false };
   return Plotly.react(

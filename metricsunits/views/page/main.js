@@ -8,7 +8,8 @@ function drawPreviews(page) {
     preview.hidden = !statistic;
     if (!statistic) continue;
     preview.querySelector(".name").textContent = set.names[name];
-    const lines = drawCurves(preview, page, set, name, statistic, { mark: x, slaves: [...set.slaves.keys()] });
+    const lines = linesOf(page, set, name, statistic, [...set.slaves.keys()]);
+    later(preview, () => drawCurves(preview, page, set, statistic, lines, { mark: x }));
     lineLegend(preview.querySelector(".legend"), lines.length > 1 ? lines : []);
   }
 }
@@ -30,7 +31,7 @@ async function start() {
 
   function filter() {
     page.slave = byId("slave").value ? page.slaves[byId("slave").value] : null;
-    Object.values(sections).forEach((section) => section.render());
+    Object.values(sections).forEach((section) => later(section, () => section.render()));
     for (const row of document.querySelectorAll("tr[data-slave]")) {
       row.hidden = ![null, row.dataset.slave].includes(page.slave);
     }
@@ -39,7 +40,7 @@ async function start() {
   function drawAll() {
     drawPreviews(page);
     filter();
-    if (page.system) drawSystem(page.system);
+    if (page.system) later("system", () => drawSystem(page.system));
   }
 
   function follow(event) {
@@ -67,9 +68,8 @@ async function start() {
     clearTimeout(waiting);
     if (innerWidth !== width) waiting = setTimeout(() => ((width = innerWidth), drawAll()), 150);
   });
-  byId("status").hidden = true;
   drawAll();
-  document.body.dataset.state = "ready";
+  later("status", () => (byId("status").hidden = true));
 }
 
 start().catch((error) => {

@@ -102,6 +102,6 @@ function drawOverview(element, cards, matching) {
   element.removeAllListeners("plotly_click");
   element.on("plotly_click", ({ points: [point] }) => {
     const cell = Array.isArray(point.pointIndex) ? rows[point.pointIndex[0]][point.pointIndex[1]] : rings[point.pointIndex];
-    if (cell) setTimeout(() => cards.show({ set: 0, name: cell.name, statistic: cell.statistic.name, x: cell.x }));
+    if (cell) later(cards, () => cards.show({ set: 0, name: cell.name, statistic: cell.statistic.name, x: cell.x }));
   });
 }

@@ -102,7 +102,7 @@ class Timeline {
     });
     onZoom(element, (zoomed) => {
       this.range = zoomed;
-      setTimeout(() => this.render());
+      later(this, () => this.render());
     });
     this.drawn = { view, visible, range, margin, pitch, perPixel };
     this.buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === this.chosen));
@@ -115,6 +115,7 @@ class Timeline {
   }
 
   point(event) {
+    if (!this.drawn) return;
     const { view, visible, range, margin, pitch, perPixel } = this.drawn;
     const frame = this.element.getBoundingClientRect();
     const [across, down] = [event.clientX - frame.left, event.clientY - frame.top];
