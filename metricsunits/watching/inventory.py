@@ -15,7 +15,7 @@ from metricsunits.watching.selection import Selection, spellings, split
 from metricsunits.watching.transfer import is_remote
 from metricsunits.watching.tree import Place, Tree, is_torch
 
-_TENSOR_TRAITS = attrgetter("dtype", "shape", "requires_grad", "device")
+_TENSOR_TRAITS = attrgetter("dtype", "shape", "requires_grad", "is_cpu")
 _ARRAY_TRAITS = attrgetter("dtype", "shape")
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import torch
 
-from metricsunits.collectors.base import Collector, plain_value
+from metricsunits.collectors.base import Collector
 from metricsunits.errors import UsageError
+from metricsunits.store.rows import Layout
 from metricsunits.watching.guard import Guard
 from metricsunits.watching.scalers import Scalers
-from metricsunits.watching.transfer import Transfer, is_remote
+from metricsunits.watching.transfer import Transfer
 
 
 def optimizers_in(given: Any) -> list[Any]:
@@ -49,28 +49,30 @@ class Optimizers:
         guard: Guard,
     ) -> None:
         self._optimizers, self._on_update = optimizers, on_update
-        self._collector, self._transfer, self._guard = collector, transfer, guard
+        self._transfer, self._guard = transfer, guard
         self._scalers = Scalers(optimizers)
         self._overflows: dict[int, Any] = {}  # By id of each optimizer that ran: what a fused one was told.
         self._rates: dict[int, list[Any]] = {}  # A scheduler may have moved on by the end of the step.
         self._sizes: list[int] = []
-        self._handles = []
-        for number, optimizer in enumerate(optimizers):
-            # With a closure, the gradients are made within the step.
-            for register, closure in (
-                (optimizer.register_step_pre_hook, False),
-                (optimizer.register_step_post_hook, True),
-            ):
-                self._handles.append(register(self._hook(number, closure)))
+        self._rows = collector._outbox.queue(Layout("updates"))
+        self._before = [one.register_step_pre_hook(self._hook(at)) for at, one in enumerate(optimizers)]
+        self._after: dict[int, Any] = {}
 
-    def _hook(self, number: int, closure: bool) -> Callable[..., None]:
-        update = torch.compiler.disable(partial(self._guard.call, "gradients", self._update, number))
+    def _hook(self, number: int) -> Callable[..., None]:
+        """With a closure, gradients are made within the step. Only then is there a hook after it too."""
+        call = self._guard.call
 
-        def hook(optimizer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
-            if callable(arguments[1] if len(arguments) > 1 else named.get("closure")) == closure:
-                update()
+        def after(optimizer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
+            if _has_closure(arguments, named):
+                call("gradients", self._update, number)
 
-        return hook
+        def before(optimizer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
+            if not _has_closure(arguments, named):
+                call("gradients", self._update, number)
+            elif number not in self._after:
+                self._after[number] = optimizer.register_step_post_hook(torch.compiler.disable(after))
+
+        return torch.compiler.disable(before)
 
     def _update(self, number: int) -> None:
         optimizer = self._optimizers[number]
@@ -99,39 +101,32 @@ class Optimizers:
     def close_step(self, step: int, record: bool) -> None:
         overflows, rates = self._overflows, self._rates
         self._overflows, self._rates = {}, {}
-        withheld, scale = self._scalers.close_step(set(overflows))
+        withheld, scale = self._scalers.close_step(overflows.keys())
         if not record:
             return
         values = [scale, *overflows.values()]
-        ran = len(values)
         for optimizer in self._optimizers:
             values += rates.get(id(optimizer)) or _rates_of(optimizer)
+        self._transfer.with_numbers(values, self._add_row, step, withheld, len(overflows))
 
-        def add(here: list[Any]) -> None:
-            here = list(map(plain_value, here))
-            self._collector.record(
-                "updates",
-                step=step,
-                stepped=not all(here[1:ran]),
-                skipped=withheld or any(here[1:ran]),
-                lr=max(map(float, here[ran:]), default=None),
-                loss_scale=None if here[0] is None else float(here[0]),
-            )
-
-        if self._transfer.waiting or any(map(is_remote, values)):
-            self._transfer.when_here(values, add)
-        else:
-            add(values)
+    def _add_row(self, step: int, withheld: bool, ran: int, numbers: list[Any]) -> None:
+        scale, overflows, rates = numbers[0], numbers[1 : ran + 1], numbers[ran + 1 :]
+        row = {"step": step, "stepped": not all(overflows), "skipped": withheld or any(overflows)}
+        lr = float(max(rates)) if rates else None
+        self._rows.append({**row, "lr": lr, "loss_scale": None if scale is None else float(scale)})
 
     def detach(self) -> None:
-        for handle in self._handles:
+        for handle in (*self._before, *self._after.values()):
             handle.remove()
 
 
+def _has_closure(arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    return callable(arguments[1] if len(arguments) > 1 else named.get("closure"))
+
+
 def _rates_of(optimizer: Any) -> list[Any]:
-    rates = (group.get("lr") for group in optimizer.param_groups)
-    return [
-        rate.detach().clone() if isinstance(rate, torch.Tensor) else rate
-        for rate in rates
-        if rate is not None
-    ]
+    rates = []
+    for group in optimizer.param_groups:
+        if (rate := group.get("lr")) is not None:
+            rates.append(rate.detach().clone() if hasattr(rate, "detach") else rate)
+    return rates

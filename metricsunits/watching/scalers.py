@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Set
 from types import FrameType
 from typing import Any
 
@@ -65,7 +66,7 @@ class Scalers:
             frame = frame.f_back
         return None
 
-    def close_step(self, called: set[int]) -> tuple[bool, Any]:
+    def close_step(self, called: Set[int]) -> tuple[bool, Any]:
         """Whether an optimizer was kept from stepping, given the ids of those that ran, and the step's scale."""
         skipped, scale = False, None
         for scaler, known in list(self._known.items()) if self._known else ():

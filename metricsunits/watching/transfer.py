@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from metricsunits.collectors.base import plain_value
 from metricsunits.watching.guard import Guard
+from metricsunits.watching.placement import local_part
 from metricsunits.watching.tree import is_torch
 
 # What the fused kernel takes. Apple's GPUs have no float64 to sum in, and share their memory with the CPU.
 HOST_DEVICES = frozenset({"cpu", "meta", "mps"})
+
+_NUMBERS = frozenset({float, int, bool, type(None)})
 
 
 def is_remote(value: Any) -> bool:
@@ -29,6 +33,20 @@ class Transfer:
     def when_here(self, values: Sequence[Any], use: Callable[[list[Any]], None]) -> None:
         """Call `use(values)` in `run`, with each remote tensor as it is now, in a flat int64 or float64 array."""
         self.waiting.append(([_widened(each) if is_remote(each) else each for each in values], use))
+
+    def with_numbers(self, values: list[Any], use: Callable[..., None], *arguments: Any) -> None:
+        """Call `use(*arguments, numbers)`, with each tensor of one element as a number: now, or else in `run`."""
+        if not _NUMBERS.issuperset(map(type, values)):
+            tensor, remote = getattr(sys.modules.get("torch"), "Tensor", ()), False
+            for at, value in enumerate(values):
+                if isinstance(value, tensor) and value.numel() == 1:
+                    value = value if type(value) is tensor else local_part(value)
+                    here = value.device.type in HOST_DEVICES
+                    values[at], remote = value.item() if here else value, remote or not here
+            if remote:
+                self.when_here(values, lambda here: use(*arguments, list(map(plain_value, here))))
+                return
+        use(*arguments, values)
 
     def run(self) -> None:
         waiting, self.waiting = self.waiting, []

@@ -22,16 +22,13 @@ from metricsunits.watching.arguments import check_iterable, patterns, whole_numb
 from metricsunits.watching.batches import Batch, Batches
 from metricsunits.watching.guard import Guard
 from metricsunits.watching.launch import Launch
-from metricsunits.watching.placement import local_part
 from metricsunits.watching.selection import Selection
 from metricsunits.watching.tensors import Tensors
-from metricsunits.watching.transfer import Transfer, is_remote
+from metricsunits.watching.transfer import Transfer
 from metricsunits.watching.tree import is_module
 
 if TYPE_CHECKING:
     from metricsunits.store.results import Results
-
-_NUMBERS = frozenset({float, int, bool})
 
 
 def watch(
@@ -146,22 +143,17 @@ class Run:
         try:
             self._tensors.close_step(step)
             if scalars:
-                call("scalars", self._add_scalars, step, tuple(scalars), list(scalars.values()))
+                values, add = list(scalars.values()), self._scalars._add
+                call("scalars", self._transfer.with_numbers, values, add, step, tuple(scalars))
             if self._transfer.waiting:
                 call("results from a device", self._transfer.run)
         finally:
             began, self._step_began = self._step_began, self._session.now_ns()
-            self._timeline._add("step", "step", "main", began, self._step_began, step)
+            self._timeline._closed_.append(
+                (step, "main", "step", "step", began, self._step_began, None, None)
+            )
             self._step = step + 1
             self._timeline._set_step(step + 1)
-
-    def _add_scalars(self, step: int, names: tuple[str, ...], values: list[Any]) -> None:
-        if not _NUMBERS.issuperset(map(type, values)):
-            values = list(map(local_part, values))
-            if any(is_remote(value) and value.numel() == 1 for value in values):
-                self._transfer.when_here(values, partial(self._scalars._add, step, names))
-                return
-        self._scalars._add(step, names, values)
 
     def span(
         self,
