@@ -36,6 +36,7 @@ class Hooks:
             [codec.workflow, *codec.workflow._walk()],
             key=lambda unit: (not isinstance(unit, JobQueue), unit._outbox is None),
         )
+        self._queues = [unit for unit in self._units if isinstance(unit, JobQueue)]
         self._collectors = [(unit.name, unit._outbox) for unit in self._units if unit._outbox]
         self._callers: dict[tuple[str, bool], list[Unit]] = {}
         self._empty_jobs = 0
@@ -95,7 +96,10 @@ class Hooks:
             raise GraphError(_NO_WORK)
 
     def total_jobs(self) -> int | None:
-        return min((len(unit._items) for unit in self._units if isinstance(unit, JobQueue)), default=None)
+        """Known where a queue hands out its items in the usual way."""
+        usual = JobQueue.generate_data_for_slave
+        queues = [queue for queue in self._queues if type(queue).generate_data_for_slave is usual]
+        return min((len(queue._items) for queue in queues), default=None)
 
     def withholding(self) -> list[str]:
         """The units that ask slaves to wait."""
@@ -103,7 +107,12 @@ class Hooks:
 
     def make_job(self, slave: Slave, job: int | None) -> bytes:
         """Pickled at once, since the next hook may change the same arrays. Raises `NoMoreJobs`."""
-        payloads = self._generate("generate_data_for_slave", job, slave)
+        try:
+            payloads = self._generate("generate_data_for_slave", job, slave)
+        except NoMoreJobs:
+            for queue in self._queues:  # Another unit may have called off a job that had its item already.
+                JobQueue.drop_slave(queue, slave)
+            raise
         if job is not None:
             self._empty_jobs = 0 if payloads else self._empty_jobs + 1
             if self._empty_jobs > MAX_EMPTY_JOBS:

@@ -10,6 +10,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from OpenSSL import SSL
+from twisted.internet.interfaces import IOpenSSLContextFactory
+from zope.interface import implementer
 
 from metricsunits.errors import UsageError
 
@@ -37,6 +39,7 @@ def write_key(path: Path) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
 
+@implementer(IOpenSSLContextFactory)
 class Key:
     """A loaded key file, as the context factory that Twisted's TLS takes. Both sides must present the key."""
 

@@ -31,15 +31,13 @@ class SecureWire(Wire):
     def connectionMade(self) -> None:
         # Twisted calls this before the handshake, so the peer is still anyone.
         self.transport.setTcpNoDelay(True)
-        self._handshake = self._reactor.callLater(HANDSHAKE_SECONDS, self.hang_up, "it stayed silent")
+        self._set_timer(HANDSHAKE_SECONDS, lambda: self.hang_up("it stayed silent"))
 
     def handshakeCompleted(self) -> None:
-        self._handshake.cancel()
-        self.open()
+        if self._reason is None:
+            self.open()
 
     def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
-        if self._handshake.active():
-            self._handshake.cancel()
         super().connectionLost(reason)
         if not self.opened:
             self.unverified(_refusal(reason.value))

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from twisted.internet import protocol, task
+from twisted.internet import protocol
 from twisted.python.failure import Failure
 
 from metricsunits.cluster.framing import FrameReader, FramingError, frame
@@ -78,9 +78,7 @@ class Wire(protocol.Protocol, Link):
         self._reactor = reactor()
         self._reader = FrameReader()
         self._reason: str | None = None
-        self._linger: Any = None
-        self._heart = task.LoopingCall(self._beat)
-        self._heart.clock = self._reactor
+        self._timer: Any = None  # The next heartbeat, or once we have hung up, the end of our patience.
 
     def send(self, message: Message) -> None:
         self._reactor.callFromThread(self._write, frame(message))
@@ -97,7 +95,7 @@ class Wire(protocol.Protocol, Link):
         """Begin to trust the peer."""
         self.opened = True
         self._post(Opened(self))
-        self._heart.start(BEAT_SECONDS)
+        self._beat()
 
     def _write(self, parts: list[bytes]) -> None:
         if self._reason is None:
@@ -106,7 +104,14 @@ class Wire(protocol.Protocol, Link):
     def _ping(self) -> None:
         self._write(frame(Message("ping", {"sent": time.monotonic_ns()})))
 
+    def _set_timer(self, seconds: float = 0.0, action: Callable[[], None] | None = None) -> None:
+        # Twisted's LoopingCall would install the global reactor.
+        if self._timer and self._timer.active():
+            self._timer.cancel()
+        self._timer = action and self._reactor.callLater(seconds, action)
+
     def _beat(self) -> None:
+        self._set_timer(BEAT_SECONDS, self._beat)
         self._ping()
         if self._on_beat:
             self._on_beat(self)
@@ -117,7 +122,7 @@ class Wire(protocol.Protocol, Link):
             if orderly:
                 self.transport.loseConnection()
             # A frozen peer would never take what is still buffered for it.
-            self._linger = self._reactor.callLater(_LINGER_SECONDS * orderly, self.transport.abortConnection)
+            self._set_timer(_LINGER_SECONDS * orderly, self.transport.abortConnection)
 
     def dataReceived(self, data: bytes) -> None:
         if not self.opened or self._reason is not None:
@@ -144,10 +149,7 @@ class Wire(protocol.Protocol, Link):
     def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
         self._reason = self._reason or "the connection closed"
         self._reader = FrameReader()
-        if self._linger and self._linger.active():
-            self._linger.cancel()
-        if self._heart.running:
-            self._heart.stop()
+        self._set_timer()
         if self.opened:
             self._post(Closed(self, self._reason))
 

@@ -18,7 +18,7 @@ from metricsunits.graph.session import describe, explain
 _MAX_ERROR_CHARACTERS = 60_000
 
 
-class Refused(MetricsUnitsError):
+class Refused(RunError):
     """Master and slave do not belong together."""
 
 

@@ -49,7 +49,7 @@ def verify(unit: Any, initialize_kwargs: dict[str, Any]) -> None:
     """Raise `GraphError` unless each method of the interfaces can be called as the workflow will call it."""
     for name, arguments in _ARGUMENTS.items():
         method = getattr(unit, name)
-        if getattr(getattr(method, "__func__", None), "__module__", "").startswith("metricsunits."):
+        if str(getattr(method, "__module__", "")).startswith("metricsunits."):
             continue
         wanted = (
             f"{name}(self, **kwargs)"

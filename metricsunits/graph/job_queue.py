@@ -49,10 +49,6 @@ class JobQueue(Unit):
         self._next += 1
         return self._next - 1
 
-    def _progress(self) -> tuple[int, int]:
-        """Items finished, and items in all."""
-        return self._next - len(self._returned) - len(self._outstanding), len(self._items)
-
     def run(self) -> None:
         if self.is_slave:
             self.done <<= True
@@ -61,9 +57,7 @@ class JobQueue(Unit):
         self.item = self._items[self._take()]
 
     def generate_data_for_slave(self, slave: Any) -> Any:
-        # The slave still holds an item if another unit called off the job that it was meant for.
-        if slave.id not in self._outstanding:
-            self._outstanding[slave.id] = self._take()
+        self._outstanding[slave.id] = self._take()
         self.item = self._items[self._outstanding[slave.id]]
         return (self.item,)  # Wrapped, because an item may be None.
 
@@ -76,8 +70,7 @@ class JobQueue(Unit):
 
     def apply_data_from_slave(self, data: Any, slave: Any) -> None:
         self.item = self._items[self._outstanding.pop(slave.id)]
-        finished, total = self._progress()
-        self.done <<= finished == total
+        self.done <<= self._next == len(self._items) and not (self._returned or self._outstanding)
 
     def drop_slave(self, slave: Any) -> None:
         if slave.id in self._outstanding:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from metricsunits.errors import GraphError, MetricsUnitsError, RunError, UnitError, UsageError
+from metricsunits.errors import MetricsUnitsError, RunError, UnitError
 
 if TYPE_CHECKING:
     from metricsunits.graph.unit import Unit
@@ -41,7 +41,7 @@ def users_traceback(error: BaseException) -> str:
 def explain(error: BaseException) -> str:
     """What to show for a failed run: the cause in a line, then the user's own traceback if there is one."""
     original = error.__cause__ if isinstance(error, RunError) else error
-    if original is None or isinstance(error, GraphError | UsageError):
+    if original is None or (original is error and isinstance(error, MetricsUnitsError)):
         return describe(error)
     return f"{describe(error)}\n\n{users_traceback(original)}"
 

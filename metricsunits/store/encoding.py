@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import numpy.ma  # Now, and not at the first flush, when the run has begun.
 import pyarrow as pa
 
 from metricsunits.store.rows import Column, Group, Labels, Layout
@@ -68,9 +69,11 @@ def encode(layout: Layout, groups: Sequence[Group], attempt: int) -> pa.RecordBa
     jobs = np.repeat([-1 if group.job is None else group.job for group in groups], counts)
     columns: dict[str, Column] = {
         "slave": Labels(np.repeat(slaves.codes, counts), slaves.names),
-        "attempt": np.full(len(jobs), attempt),
         "job": np.ma.masked_array(jobs, jobs < 0),
         **layout.encode(list(chain.from_iterable(group.entries for group in groups))),
+        # Last, because the reader knows its value. A crashed host can leave a file's end filled with zeros,
+        # which would otherwise decode as wrong numbers.
+        "attempt": np.full(len(jobs), attempt),
     }
     kinds = columns_of(layout.table)
     arrays = [to_arrow(column, kinds.get(name)) for name, column in columns.items()]

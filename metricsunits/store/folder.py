@@ -31,6 +31,9 @@ class _Prefix(io.RawIOBase):
     def __init__(self, descriptor: int, size: int) -> None:
         self._descriptor, self._size, self._position = descriptor, size, 0
 
+    def readable(self) -> bool:
+        return True
+
     def read(self, size: int = -1) -> bytes:
         left = self._size - self._position
         data = os.pread(self._descriptor, left if size < 0 else min(size, left), self._position)
@@ -44,8 +47,9 @@ class _Prefix(io.RawIOBase):
 class _StreamFile:
     """The whole batches that one journal file held when it was opened."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, attempt: int) -> None:
         self.path = path
+        self._attempt = attempt
         self.closed_cleanly = False
         self._data: bytes | None = None
         with path.open("rb") as file:
@@ -55,20 +59,24 @@ class _StreamFile:
             else:
                 self._descriptor = os.dup(file.fileno())
                 weakref.finalize(self, os.close, self._descriptor)
-        schema = pa.ipc.open_stream(self._bytes()).schema
-        origin = json.loads((schema.metadata or {})[FORMAT.encode()])
-        self.table, self.collector, self._columns = str(origin["table"]), origin["collector"], schema.names
+        self._schema = pa.ipc.open_stream(self._bytes()).schema
+        origin = json.loads((self._schema.metadata or {})[FORMAT.encode()])
+        self.table, self.collector = str(origin["table"]), origin["collector"]
 
     def _bytes(self) -> Any:
         return _Prefix(self._descriptor, self.size) if self._data is None else pa.BufferReader(self._data)
 
     def _batches(self, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
-        fields = [number for number, name in enumerate(self._columns) if columns is None or name in columns]
-        options = pa.ipc.IpcReadOptions(included_fields=fields or [0], use_threads=False)
+        names = self._schema.names
+        wanted = names if columns is None else [*columns, "attempt"]
+        fields = [number for number, name in enumerate(names) if name in wanted]
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         source = self._bytes()
         try:
             for batch in pa.ipc.open_stream(source, options=options):
                 batch.validate(full=True)
+                if batch.num_rows and batch["attempt"][-1].as_py() != self._attempt:
+                    raise OSError("the batch ends in other bytes than were written")
                 yield batch
             whole = source.tell() == self.size
         except _DAMAGE:
@@ -89,8 +97,8 @@ class _StreamFile:
             if rows >= _CHUNK_ROWS or len(gathered) >= _CHUNK_BATCHES:
                 yield pa.Table.from_batches(gathered).combine_chunks()
                 gathered, rows = [], 0
-        if gathered:
-            yield pa.Table.from_batches(gathered).combine_chunks()
+        # With no rows left, the columns are still known.
+        yield pa.Table.from_batches(gathered, None if gathered else self._schema).combine_chunks()
 
 
 @dataclass(frozen=True)
@@ -141,7 +149,7 @@ def _read_writer(path: Path) -> _Writer | None:
     files = {}
     for file in sorted(path.glob("[0-9]*.arrows")):
         try:
-            files[file.name] = _StreamFile(file)
+            files[file.name] = _StreamFile(file, start["attempt"])
         except PermissionError as error:
             raise FormatError(f"{file}: {error.strerror}") from error
         except (*_DAMAGE, KeyError, ValueError):
