@@ -75,7 +75,7 @@ class Evidence:
             for track in self.arrays
             if self.kind(track) == "weight"
             and self.facts(track).role != "buffer"
-            and self.facts(track).trainable is not False
+            and (self.facts(track).trainable is not False or self.facts(track).role == "array")
             and (track.has("delta_l2") or track.has("delta"))
         ]
 
@@ -104,6 +104,17 @@ class Evidence:
         """A gradient has its parameter's."""
         slave, unit, attr = track.key
         return self._facts.get((slave, unit, attr and attr.removesuffix(".grad")), Facts())
+
+    def stands_for_whole(self, tracks: Iterable[Track]) -> set[Track]:
+        """Less each shard whose fellows are not all there: one shard of an embedding may well lie unused."""
+        chosen = set(tracks)
+        slaves = {track.slave for track in self.arrays}
+        return {
+            track
+            for track in chosen
+            if self.facts(track).placement != "sharded"
+            or all((self.arrays.get(slave, *track.key[1:]) or track) in chosen for slave in slaves)
+        }
 
     @cached_property
     def _facts(self) -> dict[tuple[Any, ...], Facts]:
@@ -141,6 +152,17 @@ class Evidence:
             for slave, each in self.updates.items()
         }
 
+    def sound(self, track: Track) -> np.ndarray | bool:
+        """Which of a track's rows come before the first weight turned NaN or inf. Later ones mean nothing."""
+        return self._spoilt is None or track.when < self._spoilt
+
+    @cached_property
+    def _spoilt(self) -> int | None:
+        ended_badly = (
+            track for track in self.weights if np.isfinite(norm(track)[0]) > np.isfinite(norm(track)[-1])
+        )
+        return min((int(each.when[np.isfinite(norm(each)).argmin()]) for each in ended_badly), default=None)
+
     def total_gradient(self, slave: str | None) -> tuple[np.ndarray, np.ndarray]:
         """A slave's ticks, and the norm of all its gradients at each."""
         if slave not in self._totals:
@@ -149,7 +171,9 @@ class Evidence:
             squares = np.zeros(len(ticks))
             for track in mine:
                 whole = np.array_equal(track.tick, ticks)
-                squares[slice(None) if whole else np.searchsorted(ticks, track.tick)] += norm(track) ** 2
+                squares[slice(None) if whole else np.searchsorted(ticks, track.tick)] += np.where(
+                    self.sound(track), norm(track) ** 2, np.nan
+                )
             self._totals[slave] = ticks, np.sqrt(squares)
         return self._totals[slave]
 

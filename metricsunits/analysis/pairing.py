@@ -73,7 +73,7 @@ def pairs_of(good: Tracks, bad: Tracks, kind: str) -> tuple[list[Pair], list[dic
     by_job = good.has_jobs and bad.has_jobs and not alone
     sides = [_keyed(run, ignore_slave=alone or by_job) for run in (good, bad)]
     pairs, notes = [], {}
-    for side, other, label in ((*sides, "good"), (*sides[::-1], "bad")):
+    for side, other, label in zip(sides, sides[::-1], ("good", "bad"), strict=True):
         others_slaves = {key[0] for key in other}
         for key in (key for key in side if key not in other):
             track = side[key][0]

@@ -144,5 +144,7 @@ def _phases(spans: _Spans, begins: np.ndarray, ends: np.ndarray) -> dict[str, Ph
     for code in np.argsort(-totals)[: min(_MOST_PHASES, np.count_nonzero(totals))]:
         mine = spans[spans.name == code]
         last = np.maximum(np.searchsorted(mine.start, ends) - 1, 0)
-        phases[spans.names[code]] = Phase(mine.covered(ends) - mine.covered(begins), mine.end[last])
+        phases[spans.names[code] or "unnamed"] = Phase(
+            mine.covered(ends) - mine.covered(begins), mine.end[last]
+        )
     return phases

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from metricsunits.analysis.curves import groups
 from metricsunits.store.attempts import current
@@ -44,6 +45,8 @@ class Tracks:
             order = np.lexsort((tick, group))
             self.tick = tick[order]
         self.order = order
+        self._places = np.empty_like(order)
+        self._places[order] = np.arange(len(order))
         self.step = self.tick if tick is step else step[order]
         self.has_jobs = rows["job"].null_count < rows.num_rows
         self.job = self._in_order(rows["job"], -1)[0]
@@ -77,12 +80,23 @@ class Tracks:
         return self._columns[name]
 
     def _in_order(self, column: pa.ChunkedArray, blank: float) -> tuple[np.ndarray, np.ndarray]:
-        rows = len(column)
-        if column.null_count == rows:
-            return np.broadcast_to(blank, rows), np.broadcast_to(False, rows)
-        if not column.null_count:
-            return column.to_numpy()[self.order], np.broadcast_to(True, rows)
-        return column.fill_null(blank).to_numpy()[self.order], column.is_valid().to_numpy()[self.order]
+        """Chunk by chunk, so that no whole copy is made on the way. Counts of NaNs are mostly one constant."""
+        rows, nulls = len(column), column.null_count
+        known = np.empty(rows, bool) if 0 < nulls < rows else np.broadcast_to(not nulls, rows)
+        if nulls == rows:
+            return np.broadcast_to(blank, rows), known
+        if not nulls and pa.types.is_integer(column.type):
+            low, high = pc.min_max(column).as_py().values()
+            if low == high:
+                return np.broadcast_to(low, rows), known
+        values, done = np.empty(rows, type(blank)), 0
+        for chunk in column.chunks:
+            places = self._places[done : done + len(chunk)]
+            values[places] = (chunk.fill_null(blank) if nulls else chunk).to_numpy()
+            if nulls:
+                known[places] = chunk.is_valid().to_numpy(zero_copy_only=False)
+            done += len(chunk)
+        return values, known
 
 
 class Track:

@@ -16,9 +16,7 @@ from metricsunits.analysis.tracks import Track
 @dataclass(frozen=True)
 class Thresholds:
     steps: int = 3  # Records in a row that must be high.
-    factor: float = (
-        100.0  # Growth of the whole gradient over its calmest stretch; ten times that if the loss fell.
-    )
+    factor: float = 100.0  # The whole gradient over its calmest stretch; ten times that if the loss fell.
     loss_factor: float = 10.0  # Growth of a loss over its start.
     array_factor: float = 10.0  # Growth of an array's norm and of its update in the second half of the run.
     neighbours: float = 1000.0  # One unit's gradient over that of the median unit.
@@ -47,8 +45,8 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
             if (each := _gradients(evidence, slave, weights, limits))
         ),
     ] or [
-        *(each for tracks in weights.values() for each in _arrays(tracks, limits)),
-        *(each for track in _main_losses(evidence) if (each := _loss(track, weights, limits))),
+        *(each for tracks in weights.values() for each in _arrays(evidence, tracks, limits)),
+        *(each for track in _main_losses(evidence) if (each := _loss(evidence, track, weights, limits))),
     ]
     if not found:
         yield from _among_neighbours(evidence, limits)
@@ -102,8 +100,10 @@ def _onset(values: np.ndarray, top: int, start: float) -> tuple[int, float]:
     return min(int(np.flatnonzero(values[:end] <= 3 * before)[-1]) + 1, len(values) - 1), before
 
 
-def _loss(track: Track, weights: dict[str | None, list[Track]], limits: Thresholds) -> _Growth | None:
-    signal = loss_signal(track)
+def _loss(
+    evidence: Evidence, track: Track, weights: dict[str | None, list[Track]], limits: Thresholds
+) -> _Growth | None:
+    signal = loss_signal(evidence, track)
     top, high = _plateau(signal.values, limits.steps)
     if not top or high < limits.loss_factor * (
         start := _opening(signal.values, weights.get(track.slave, []))
@@ -140,9 +140,9 @@ def _gradients(
     return _Growth(signal, row, before, float(totals.max()), "The gradient norm")
 
 
-def _arrays(tracks: list[Track], limits: Thresholds) -> Iterator[_Growth]:
+def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iterator[_Growth]:
     """Growth from zero at a steady pace, as a bias has, only doubles in the second half of a run."""
-    signals = [usable("array", track, norm(track)) for track in tracks]
+    signals = [usable("array", track, norm(track), evidence.sound(track)) for track in tracks]
     largest = max(each.values[: len(each.values) // 2].max(initial=0) for each in signals)
     for signal in signals:
         values, half = signal.values, len(signal.values) // 2
@@ -159,7 +159,7 @@ def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Findin
     for tracks in evidence.gradients_by_slave.values():
         units: dict[str | None, tuple[float, Track]] = {}
         for track in tracks:
-            size = level(norm(track)[-100:])
+            size = level(usable("gradient", track, norm(track), evidence.sound(track)).values[-100:])
             if size > units.get(track.key[1], (0,))[0]:
                 units[track.key[1]] = size, track
         ranked = sorted(units.values(), key=lambda each: each[0])

@@ -59,14 +59,18 @@ class _Still(NamedTuple):
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     if not any(len(track) >= limits.steps for track in evidence.weights):
         raise NotChecked(f"no trainable array has its change on record for {count(limits.steps, 'step')}")
-    groups: dict[tuple[str, Severity, bool], list[_Still]] = {}
+    found = []
     for tracks in by_slave(evidence.weights).values():
         moves = {track: _last_move(track) for track in tracks}
         latest = max((track.tick[row] for track, row in moves.items() if row >= 0), default=None)
         for track, row in moves.items():
             if still := _still(evidence, track, row, latest, limits):
-                cause = _cause(evidence, still)
-                groups.setdefault((cause, _severity(evidence, still, latest), still.never), []).append(still)
+                found.append((still, _severity(evidence, still, latest)))
+    whole = evidence.stands_for_whole(still.track for still, _ in found)
+    groups: dict[tuple[str, Severity, bool], list[_Still]] = {}
+    for still, severity in found:
+        if still.track in whole:
+            groups.setdefault((_cause(evidence, still), severity, still.never), []).append(still)
     slaves = {track.slave for track in evidence.weights}
     for (cause, severity, never), stills in groups.items():
         first, names = stills[0], list(dict.fromkeys(still.track.name for still in stills))
@@ -122,7 +126,7 @@ def _cause(evidence: Evidence, still: _Still) -> str:
         evidence.updates.get(track.slave),
         evidence.gradient_of(track),
     )
-    if facts.optimized is False:
+    if facts.optimized is False and facts.trainable:
         return "not optimized"
     if updates and not updates.stepped.any():
         return "no step"

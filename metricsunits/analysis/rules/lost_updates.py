@@ -72,7 +72,7 @@ def _lost_share(evidence: Evidence, track: Track, gradient: Track) -> tuple[np.n
     rows = np.flatnonzero(usable)
     moved = (track["size"] - track["unchanged"])[rows]
     share = 1 - np.minimum(moved / pushed[rows], 1)
-    if track.slave not in evidence.updates and moved.any() and np.median(share[moved > 0]) < 0.5:
+    if track.slave not in evidence.updates and (moved > 0).any() and np.median(share[moved > 0]) < 0.5:
         return rows[moved > 0], share[moved > 0]  # The other steps accumulate a gradient.
     return rows, share
 

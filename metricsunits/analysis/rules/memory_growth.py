@@ -74,7 +74,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
 def _settled(series: Series, limits: Thresholds) -> np.ndarray:
     """The samples after start-up. After a long gap a new process has started."""
     gaps = np.diff(series.times_ns)
-    restarts = np.flatnonzero(gaps > 10 * np.median(gaps)) + 1 if len(gaps) else []
+    restarts = np.flatnonzero(gaps > 10 * np.median(gaps)) + 1 if len(gaps) else gaps
     longest = max(np.split(np.arange(len(series.values)), restarts), key=len)
     return longest[int(limits.start_up * len(longest)) :]
 

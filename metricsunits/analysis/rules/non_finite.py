@@ -17,11 +17,12 @@ class Thresholds:
     skipped_steps: int = 50  # A loss scaler that skips this many records in a row no longer excuses them.
 
 
-# A buffer, such as a running mean, is written in the forward pass; scalars other than losses are derived last.
-_OUTPUT, _BUFFER, _LOSS, _GRADIENT, _WEIGHT, _SCALAR = range(6)
+# Running statistics are written in the forward pass. Other buffers and scalars may be derived from anything.
+_OUTPUT, _LOSS, _RUNNING, _GRADIENT, _WEIGHT, _BUFFER, _SCALAR = range(7)
 _ADVICE = {
     _OUTPUT: "Check this module's input at that step, and any log, division or exponential in or before it.",
-    _BUFFER: "Check this module's input at that step; activations=True in watch names the first bad output.",
+    _BUFFER: "Check what writes this buffer.",
+    _RUNNING: "Check this module's input at that step; activations=True in watch names the first bad output.",
     _LOSS: "Check that step's batch and the loss function; activations=True in watch names the first bad module.",
     _GRADIENT: "Look for sqrt, log, a norm or a division near zero in the backward pass at or after this layer.",
     _WEIGHT: "Check what writes this array: the step size, an epsilon that rounds to 0, or a division by zero.",
@@ -68,7 +69,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
 
 
 def _bad_arrays(evidence: Evidence) -> Iterator[_Hit]:
-    evidence.arrays.read("nans", "infs")
+    evidence.arrays.read("nans", "infs", "l2", "delta_l2")  # The rules that follow need the norms.
     for track in evidence.arrays:
         if track.has("nans") and track.has("infs"):
             nan, inf = track["nans"] > 0, track["infs"] > 0
@@ -79,6 +80,8 @@ def _bad_arrays(evidence: Evidence) -> Iterator[_Hit]:
             continue
         kind, role = evidence.kind(track), evidence.facts(track).role
         stage = {"output": _OUTPUT, "gradient": _GRADIENT}.get(kind, _BUFFER if role == "buffer" else _WEIGHT)
+        if stage == _BUFFER and str(track.key[2]).startswith("running_"):
+            stage = _RUNNING
         if (
             kind == "weight"
             and role != "parameter"
@@ -105,7 +108,7 @@ def _unexcused(evidence: Evidence, hits: list[_Hit], limits: Thresholds) -> list
     skipped = {slave: _skipped(evidence, slave, hits, limits) for slave in {hit.track.slave for hit in hits}}
     hits = [
         hit
-        if hit.stage in (_BUFFER, _WEIGHT)
+        if hit.stage in (_RUNNING, _WEIGHT, _BUFFER)
         else hit.keep(~np.isin(hit.track.step[hit.rows], skipped[hit.track.slave]))
         for hit in hits
     ]
@@ -183,9 +186,9 @@ def _finding(evidence: Evidence, hits: list[_Hit], slaves: set[str | None]) -> F
         who = whom(reached, slaves)
         at_once = len({keys[hit.track][0] for hit in reached.values()}) == 1
         if first.stage != _WEIGHT or len(reached) > len(twins):
-            message += (
-                f", and reached the weights{who and ' of ' + who}{at(until, 'at' if at_once else 'by')}"
-            )
+            when = at(until, "at" if at_once else "by")
+            message += f", and reached the weights{who and ' of ' + who}"
+            message += " in that step" if keys[last.track][0] == keys[first.track][0] else when
         elif others := len({hit.track.name for hit in hits}) - 1:
             message += f", and spread to {others:,} more of the recorded values"
     elif not lasting:

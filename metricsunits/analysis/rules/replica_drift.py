@@ -65,15 +65,17 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     step = min(parting.step for parting in partings)
     together = [parting for parting in partings if parting.step == step]
     first = together[0]
-    odd, others = _odd_ones(first)
+    odd, others, sure = _odd_ones(first)
     cause = _cause(evidence, first)
     reason, advice = _CAUSES[cause]
     place = odd[0].place(first.rows[odd[0]])
-    message = (
-        f"{odd[0].name} on {listing(each.slave for each in odd)} "
-        f"{'parted' if first.was_equal else 'differs'} from {listing(each.slave for each in others)}"
-        f"{at(place, 'at' if first.was_equal else 'from')}"
-    )
+    ranks = [listing(each.slave for each in group) for group in (odd, others)]
+    if not first.was_equal:
+        message = f"{odd[0].name} differs between {ranks[1]} and {ranks[0]}{at(place, 'from')}"
+    elif sure:
+        message = f"{odd[0].name} on {ranks[0]} parted from {ranks[1]}{at(place)}"
+    else:
+        message = f"The copies of {odd[0].name} on {ranks[1]} and {ranks[0]} parted{at(place)}"
     message += f", along with {count(len(together) - 1, 'other tensor')}" if together[1:] else ""
     rejoined = all(parting.rejoined for parting in partings)
     message += ", and they met again later" if rejoined else reason and f": {reason}"
@@ -116,18 +118,16 @@ def _parting(tracks: list[Track]) -> _Parting | None:
     return _Parting(step, rows, bool(equal[0]), all(equal[-1] for _, equal in parted))
 
 
-def _odd_ones(parting: _Parting) -> tuple[list[Track], list[Track]]:
-    """The minority and the majority. In a tie, the one that went on most like before is in the right."""
-
-    def surprise(track: Track) -> float:
-        row = parting.rows[track]
-        before, now = change(track)[max(row - 1, 0)], change(track)[row]
-        return float(np.nan_to_num(abs(now - before), nan=np.inf if row else 0))
-
+def _odd_ones(parting: _Parting) -> tuple[list[Track], list[Track], bool]:
+    """The minority, the majority, and whether that is sure. A tie goes against a leap, or else to the first rank."""
     sums = {track: int(track["checksum"][row]) for track, row in parting.rows.items()}
+    steps = {track: np.nan_to_num(change(track)[row]) for track, row in parting.rows.items()}
+    leapt = {track: bool(steps[track] > 1.5 * min(steps.values()) > 0) for track in sums}
     votes = Counter(sums.values())
-    right = sums[min(sums, key=lambda track: (-votes[sums[track]], surprise(track)))]
-    return [each for each in sums if sums[each] != right], [each for each in sums if sums[each] == right]
+    right = sums[min(sums, key=lambda track: (-votes[sums[track]], leapt[track]))]
+    odd = [each for each in sums if sums[each] != right]
+    sure = votes[right] > len(odd) or all(leapt[each] for each in odd)
+    return odd, [each for each in sums if sums[each] == right], sure
 
 
 def _cause(evidence: Evidence, parting: _Parting) -> str:

@@ -37,26 +37,26 @@ def usable(kind: str, track: Track, values: np.ndarray, among: np.ndarray | bool
     return Signal(kind, track, rows, values if len(rows) == len(values) else values[rows])
 
 
-def loss_signal(track: Track) -> Signal:
+def loss_signal(evidence: Evidence, track: Track) -> Signal:
     """A loss that can be negative is lifted until its lowest value is half of its highest early one."""
     values = track["value"]
     finite = values[np.isfinite(values)]
     shift = float(finite[:10].max() - 2 * finite.min()) if (finite < 0).any() else 0.0
-    return usable("loss", track, values + shift)._replace(shift=shift)
+    return usable("loss", track, values + shift, evidence.sound(track))._replace(shift=shift)
 
 
 def gradient_signal(evidence: Evidence, track: Track) -> Signal:
-    return usable("gradient", track, norm(track), evidence.updated(track))
+    return usable("gradient", track, norm(track), evidence.updated(track) & evidence.sound(track))
 
 
-def update_signal(track: Track) -> Signal:
+def update_signal(evidence: Evidence, track: Track) -> Signal:
     """After a pause, a slave's next change holds all the jobs that the others did meanwhile."""
     changes = change(track)
     if track.table.has_jobs and len(track) > 1:
         gaps = np.abs(np.diff(track.job, prepend=track.job[0]))
         if gaps.any():
             changes = changes / np.maximum(gaps / np.median(gaps[gaps > 0]), 1)
-    return usable("update", track, changes)
+    return usable("update", track, changes, evidence.sound(track))
 
 
 def need_records(evidence: Evidence, records: int, *, losses: bool = True) -> None:
@@ -74,7 +74,7 @@ def level(values: np.ndarray) -> float:
 
 def loss_fell(evidence: Evidence, slave: str | None) -> bool | None:
     """Whether a loss ended below half of where it began; None if none was recorded."""
-    curves = [loss_signal(track).values for track in evidence.losses if track.slave == slave]
+    curves = [loss_signal(evidence, track).values for track in evidence.losses if track.slave == slave]
     return any(level(each[-10:]) < level(each[:3]) / 2 for each in curves) if curves else None
 
 

@@ -52,9 +52,9 @@ class _Leap(NamedTuple):
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     need_records(evidence, limits.history + 1)
     signals = (
-        *(loss_signal(track) for track in evidence.losses),
+        *(loss_signal(evidence, track) for track in evidence.losses),
         *(gradient_signal(evidence, track) for track in evidence.gradients),
-        *(update_signal(track) for track in evidence.weights),
+        *(update_signal(evidence, track) for track in evidence.weights),
     )
     leaps = [
         leap for signal in signals for leap in _leaps(signal, limits) if _matters(evidence, leap, limits)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,15 @@ _ADVICE = {
     "loading": "Check this slave's storage, its loader's workers, and whether its share of the data is heavier.",
     "compute": "Check this slave's device and clock speed, what else runs there, and work that it alone does.",
 }
+
+
+class _Times(NamedTuple):
+    """Seconds by slave and step. `lead` is how far a slave's own time is above the others'."""
+
+    whole: np.ndarray
+    loading: np.ndarray
+    phases: dict[str, np.ndarray]
+    lead: np.ndarray
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
@@ -61,28 +71,40 @@ def _among_ranks(slaves: list[StepTimes], limits: Thresholds) -> Iterator[Findin
         )
 
     whole, loading = stacked(each.seconds for each in slaves), stacked(each.waited for each in slaves)
-    phases = {}
+    phases, meetings = {}, []
     for name in sorted(set.intersection(*(set(each.phases) for each in slaves))):
         seconds = stacked(each.phases[name].seconds for each in slaves)
-        # A span that ends at once on all ranks, however long it took on each, ends in a collective.
-        apart = np.ptp(stacked(each.phases[name].end_ns for each in slaves), axis=0) / 1e9
-        uneven = np.ptp(seconds, axis=0)
-        telling = uneven >= np.quantile(uneven, 0.75)
-        if not _BACKWARD.search(name) and np.median(apart[telling]) >= np.median(uneven[telling]) / 2:
+        if _BACKWARD.search(name) or _ends_together(
+            seconds, stacked(each.phases[name].end_ns for each in slaves)
+        ):
+            meetings.append(seconds)
+        else:
             phases[name] = seconds
-    typical = np.median(whole, axis=1)
+    typical, totals = np.median(whole, axis=1), whole.sum(axis=1)
     if all(each.collective is not None for each in slaves):
-        compute = whole - loading - stacked(each.collective for each in slaves)
-    elif typical.max() > 1.5 * typical.min() and whole.sum(axis=1).max() > 1.5 * whole.sum(axis=1).min():
-        compute = whole - loading  # Not in lockstep.
-    elif phases or loading.any():
-        compute = np.minimum(sum(phases.values(), np.zeros_like(whole)), whole - loading)
+        own = [whole - stacked(each.collective for each in slaves)]
+    elif typical.max() > 1.5 * typical.min() and totals.max() > 1.5 * totals.min():
+        own = [whole]  # Not in lockstep.
+    elif phases or meetings or loading.any():
+        # Either what its spans account for, or all but the span in which the ranks meet.
+        own = [np.minimum(sum(phases.values(), loading), whole), *(whole - seconds for seconds in meetings)]
     else:
-        raise NotChecked(
-            "the steps hold no loader waits or spans that tell a rank's own time from its waiting"
-        )
+        raise NotChecked("the steps hold no waits or spans that tell a rank's own time from its waiting")
+    lead = max(map(_lead, own), key=lambda each: np.quantile(each.max(axis=0), 0.75))
+    yield from _holder(slaves, steps, _Times(whole, loading, phases, lead), limits)
 
-    lead = _lead(loading + compute)
+
+def _ends_together(seconds: np.ndarray, end_ns: np.ndarray) -> bool:
+    """A span that ends at once on all ranks, however long it took on each, ends in a collective."""
+    uneven, apart = np.ptp(seconds, axis=0), np.ptp(end_ns, axis=0) / 1e9
+    telling = uneven >= np.quantile(uneven, 0.75)
+    return bool(np.median(apart[telling]) < np.median(uneven[telling]) / 2)
+
+
+def _holder(
+    slaves: list[StepTimes], steps: np.ndarray, spent: _Times, limits: Thresholds
+) -> Iterator[Finding]:
+    whole, loading, phases, lead = spent
     behind = lead > np.maximum(limits.share * np.median(whole, axis=0), limits.min_ms / 1e3)
     # For each slave, the stretch to the end in which it was behind most surely.
     score = np.cumsum((behind - limits.persistence * 2 / 3)[:, ::-1], axis=1)[:, ::-1]

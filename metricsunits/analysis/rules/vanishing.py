@@ -8,7 +8,7 @@ import numpy as np
 
 from metricsunits.analysis.evidence import Evidence, by_slave, change, norm
 from metricsunits.analysis.rules.base import Finding, Rule
-from metricsunits.analysis.rules.signals import loss_fell, need_records
+from metricsunits.analysis.rules.signals import level, loss_fell, need_records
 from metricsunits.analysis.rules.words import at, listing, on
 from metricsunits.analysis.tracks import Track
 
@@ -16,9 +16,7 @@ from metricsunits.analysis.tracks import Track
 @dataclass(frozen=True)
 class Thresholds:
     steps: int = 10  # Records needed. The last quarter of the run is judged, and at least this many.
-    share: float = (
-        1e-4  # Of the largest unit's gradient norm or update ratio, or of the whole gradient's start.
-    )
+    share: float = 1e-4  # Of the largest unit's gradient or update ratio, or of the whole gradient's start.
 
 
 _ADVICE = (
@@ -47,7 +45,9 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     if evidence.gradients:
         signal = "gradient"
         for slave, tracks in evidence.gradients_by_slave.items():
-            units = _units({track: norm(track) for track in tracks}, limits)
+            units = _units(
+                {track: np.where(evidence.sound(track), norm(track), np.nan) for track in tracks}, limits
+            )
             faint += _beside_neighbours(units, limits) or _beside_start(evidence, slave, units, limits)
     else:
         signal = "update ratio"
@@ -59,6 +59,8 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
             units = [unit for unit in _units(ratios, limits) if unit.late > 0]
             if units and not _converges(max(units, key=lambda unit: unit.late)):
                 faint += _beside_neighbours(units, limits)
+    whole = evidence.stands_for_whole(each.unit.track for each in faint)
+    faint = [each for each in faint if each.unit.track in whole]
     # An array that never had any gradient is for `frozen` to report, unless weight decay moves it.
     faint = [each for each in faint if np.any(each.unit.values > 0) or _moves(evidence, each.unit.track)]
     if not faint:
@@ -107,11 +109,11 @@ def _beside_start(
     evidence: Evidence, slave: str | None, units: list[_Unit], limits: Thresholds
 ) -> list[_Faint]:
     """All gradients fade at convergence too, so this needs a loss that went nowhere."""
-    start = float(np.median(evidence.total_gradient(slave)[1][: limits.steps]))
+    totals = evidence.total_gradient(slave)[1]
+    start = level(totals[: limits.steps])
     if loss_fell(evidence, slave) is not False or any(not unit.late < limits.share * start for unit in units):
         return []
     # A problem whose lowest loss is high converges by degrees, but a network dies at once.
-    totals = evidence.total_gradient(slave)[1]
     if not (totals[1:] < totals[:-1] / 100)[totals[:-1] > limits.share * start].any():
         return []
     return [_Faint(unit, start, "for the whole gradient at the start") for unit in units]

@@ -1,0 +1,45 @@
+"""Diagnosing the recorded runs, and judging what was said."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+import metricsunits as mu
+from benchmarks.zoo.cases import is_right
+from benchmarks.zoo.recording import EXPECTED
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    expected: dict[str, Any] | None
+    warnings: list[dict[str, Any]]
+
+    @property
+    def right(self) -> bool:
+        """A healthy run has no warning. A fault has one with the right rule and place; a note is not enough."""
+        if self.expected is None:
+            return not self.warnings
+        return any(is_right(finding, self.expected) for finding in self.warnings)
+
+
+def _ranks_as_nodes(results: mu.Results) -> mu.Results:
+    """The system samples alone, with each rank's use of a core as the use of a node of that name."""
+    both = results.table("system").filter(pc.field("dimension").isin(["ProcessCPU", "ProcessMemory"]))
+    columns = {name: both[name] for name in ("name", "value", "time_ns")}
+    dimension = pc.replace_substring(both["dimension"], "ProcessCPU", "CPUUtilization")
+    return mu.Results({"system": {**columns, "node": both["name"], "dimension": dimension}})
+
+
+def score(folder: Path) -> list[Verdict]:
+    verdicts = []
+    for path in sorted(folder.glob(f"*/{EXPECTED}")):
+        results = mu.load(path.parent)
+        if path.parent.name.startswith("node_"):
+            results = _ranks_as_nodes(results)
+        warnings = [each for each in mu.diagnose(results)["findings"] if each["severity"] != "info"]
+        verdicts.append(Verdict(f"{folder.name}/{path.parent.name}", json.loads(path.read_text()), warnings))
+    return verdicts
