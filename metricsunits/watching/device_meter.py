@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,11 @@ class _Piece:
         self.rows = Rows.of([(part.start, part.size) for part in parts], device)
         self._zeros = torch.zeros(BLOCK, dtype=dtype, device=device)
         self.copy: Any = None
+
+    def exact(self) -> AbstractContextManager[Any]:
+        """Turns off the caller's autocast, under which `cat` refuses some dtypes."""
+        kind = self._zeros.device.type
+        return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
 
     def pack(self, stretch: Callable[[_Part], Any]) -> Any:
         filled = [each for part in self.parts for each in (stretch(part), self._zeros[: -part.size % BLOCK])]
@@ -81,7 +87,7 @@ class DeviceMeter:
 
         results: list[Any] = []
         for piece in self._pieces:
-            with torch.autocast(piece.parts[0].form[0].type, enabled=False):
+            with piece.exact():
                 packed = piece.pack(lambda part: flat(part.name)[part.start : part.start + part.size])
                 if record and names:
                     results += device_sums.of_parts(packed, piece.copy, piece.rows)
@@ -115,7 +121,7 @@ class DeviceMeter:
             return old.pop(part) if part in old else dense[part.name].new_zeros(part.size)
 
         for piece in self._pieces if old else ():
-            with torch.autocast(piece.parts[0].form[0].type, enabled=False):
+            with piece.exact():
                 piece.copy = piece.pack(baseline)
 
 

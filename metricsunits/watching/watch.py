@@ -17,6 +17,7 @@ from metricsunits.collectors.system_metrics import SystemMetrics
 from metricsunits.collectors.timeline import Timeline
 from metricsunits.errors import UsageError
 from metricsunits.graph.workflow import Workflow
+from metricsunits.store.folder import open_folders
 from metricsunits.store.journal import default_folder
 from metricsunits.watching.arguments import check_iterable, patterns, whole_number
 from metricsunits.watching.batches import Batch, Batches
@@ -29,6 +30,8 @@ from metricsunits.watching.tree import is_module
 
 if TYPE_CHECKING:
     from metricsunits.store.results import Results
+
+_NO_PROCESS = -1
 
 
 def watch(
@@ -84,7 +87,7 @@ def _optimizers_in(given: Any) -> list[Any]:
 
 
 class Run:
-    """What `watch` returns. In a forked child, and once closed, it records nothing."""
+    """What `watch` returns. A copy, as in a forked child or a copied model, records nothing."""
 
     def __init__(
         self,
@@ -120,18 +123,18 @@ class Run:
             out = out or self._launch.default_folder()
             attempt, seat = self._launch.seat_in(out)
             info |= seat
-        self._session.record_to(out or default_folder(), attempt, info)
+        self._folder = (out or default_folder()).absolute()
+        self._session.record_to(self._folder, attempt, info)
 
     @property
     def folder(self) -> Path:
         """The run folder."""
-        assert self._session.recorder
-        return self._session.recorder.journal.folder
+        return self._folder
 
     @property
     def results(self) -> Results:
         """What the folder holds now."""
-        return self._session.results()
+        return self._session.results() if self._recording() else open_folders([self._folder])
 
     def step(self, /, **scalars: Any) -> None:
         """Close the current step, and record each keyword as a scalar: a number, or a tensor of one element."""
@@ -180,6 +183,9 @@ class Run:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._close(error)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_pid": _NO_PROCESS, "_folder": self._folder, "_step": self._step, "_timeline": None}
 
     def __repr__(self) -> str:
         return (

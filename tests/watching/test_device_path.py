@@ -99,6 +99,18 @@ def test_baselines_survive_when_other_tensors_come_and_go(places):
     check(before, after)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_nothing_leaves_the_device_or_depends_on_a_value(dtype):
+    # A meta tensor has no values to ask for, and does not mix with tensors on the CPU.
+    meter, tensor = (
+        device_meter.DeviceMeter(True),
+        torch.empty(5, BLOCK, dtype=getattr(torch, dtype), device="meta"),
+    )
+    meter.measure({"old": tensor})
+    results, _ = meter.measure({"new": tensor, "old": tensor})
+    assert results and all(each.is_meta for each in results)
+
+
 def test_a_step_makes_one_transfer_and_never_waits_otherwise(monkeypatch, no_warning):
     class Waits(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):

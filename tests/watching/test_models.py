@@ -280,6 +280,15 @@ def test_saving_copying_and_compiling_work_as_before():
     assert not optimizer._optimizer_step_pre_hooks and not optimizer._optimizer_step_post_hooks
 
 
+def test_a_model_that_holds_its_run_can_still_be_copied():
+    model = small_model()
+    with mu.watch(model) as model.run:
+        with copy.deepcopy(model).run as twin, twin.span("copy"):
+            twin.step(loss=next(twin.batches([1.0])))
+        model.run.step(loss=2.0)
+    assert [row["value"] for row in rows(twin, "scalars")] == [2]
+
+
 def test_no_graph_or_gradient_is_kept_alive(either_path):
     model = small_model()
     model.register_buffer("state", None)

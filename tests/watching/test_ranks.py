@@ -40,8 +40,20 @@ def assert_whole(folder, truth):
                 assert found[key][column] == pytest.approx(value, rel=1e-4, abs=1e-7), (key, column)
 
 
-def test_nothing_of_ours_failed(launch):
-    assert [path.read_text() for path in launch.glob("warnings-*.txt")] == ["", ""]
+def test_the_only_warning_is_of_a_gradient_that_is_not_reduced(launch):
+    for rank in (0, 1):
+        (warning,) = (launch / f"warnings-{rank}.txt").read_text().splitlines()
+        assert "norm.weight.grad is placed unlike its parameter" in warning
+    assert names(rows(launch / "unreduced")) == ["norm.weight"] * 2
+
+
+def test_a_flat_parameter_merges_to_the_norm_of_all_that_it_holds(launch):
+    truth = torch.load(launch / "unsharded.pt")
+    norm = sum(
+        now.abs().sum() for (step, _), (now, before) in truth.items() if step == 2 and before is not None
+    )
+    found = by_step_and_name(mu.whole_arrays(mu.load(launch / "flat")).to_pylist())
+    assert found[2, "model._flat_param"]["abs"] == pytest.approx(norm.item(), rel=1e-5)
 
 
 @pytest.mark.parametrize("case", ["ddp", "bare", "fsdp", "fsdp1", "dtensor"])

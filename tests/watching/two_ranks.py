@@ -88,6 +88,13 @@ def distributed_tensors():
         run.step(term=term)
 
 
+def unreduced_gradient():
+    weight = nn.Parameter(distribute_tensor(torch.ones(3), MESH, [Replicate()]))
+    (distribute_tensor(torch.ones(4, 3), MESH, [Shard(0)]) * weight).sum().backward()
+    with no_collective(), mu.watch({"norm.weight": weight}, out="unreduced") as run:
+        run.step()
+
+
 def wait_for(path):
     while not Path(path).exists():
         time.sleep(0.01)
@@ -100,9 +107,15 @@ if __name__ == "__main__":
     inner = model_of(nn.BatchNorm1d(5))
     train("bare", nn.parallel.DistributedDataParallel(inner), watched=inner)
     train("fsdp", fully_shard(model_of(), mesh=MESH), evaluate=True)
-    train("fsdp1", FullyShardedDataParallel(model_of(), device_id=torch.device("cpu"), use_orig_params=True))
+    train(
+        "fsdp1",
+        FullyShardedDataParallel(model_of(), device_id=torch.device("cpu"), use_orig_params=True),
+        evaluate=True,
+    )
+    train("flat", FullyShardedDataParallel(model_of(), device_id=torch.device("cpu")), evaluate=True)
     train(None, model_of())
     distributed_tensors()
+    unreduced_gradient()
     for last in (0, 1):  # Two attempts, with each rank once opening only after the other has closed.
         if last == RANK:
             wait_for(f"closed-{last}")
