@@ -30,6 +30,9 @@ DATA, NDIM, SHAPE, STRIDES, _BASE, DESCR = range(6)
 TAKEN, DONE = (8 * (JOB.names or ()).index(name) for name in ("taken", "done"))
 TOTALS_BYTES = TOTALS.itemsize
 
+# Spin for about as long as a task takes before giving way: on a busy machine a yield costs milliseconds.
+PATIENCE = 20_000
+
 
 def recognise(values: int, count: int, sources: int, strangers: int) -> int:
     """Note where each ndarray in the tuple `values` has its data, if it is still what its source describes.
@@ -83,8 +86,11 @@ def measure(argument: int) -> int:
         done += 1
     fetch_add(job_address + DONE, done)
     if argument & LEADS:
+        looks = 0
         while fetch_add(job_address + DONE, 0) < job.tasks:
-            sched_yield()
+            looks += 1
+            if looks > PATIENCE:
+                sched_yield()
         return _report_all(job)
     return 0
 
