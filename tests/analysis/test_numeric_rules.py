@@ -181,6 +181,11 @@ def test_a_growing_gradient_explodes_and_a_nan_at_its_end_is_the_same_finding():
     assert "before that, the gradient norm exploded" in found["message"]
 
 
+def test_the_blow_that_set_off_an_explosion_is_named_with_it():
+    run = grow(Run(), 3).set("arrays", {"unit": "head", "attr": "weight", "step": 38}, delta_l2=4.0)
+    assert "; before that, the update to head.weight leapt" in only(run)["message"]
+
+
 def test_a_loss_alone_can_explode():
     run = Run().drop("arrays", lambda row: True)
     assert (
@@ -234,6 +239,11 @@ def test_a_spike_in_everything_is_one_finding_on_the_rank_whose_loss_leapt():
     assert "on every rank" in only(run)["message"]
     found = only(run.set("scalars", {"slave": "rank1", "step": 60}, value=40.0))
     assert (found["severity"], *place(found)) == ("warning", "spike", "rank1", None, None, 60)
+
+
+def test_a_blow_that_passes_is_a_spike_and_one_that_stays_is_an_explosion():
+    assert only(Run().set("arrays", {"attr": GRADIENTS, "step": range(60, 65)}, l2=1e5))["rule"] == "spike"
+    assert only(Run().set("arrays", {"attr": GRADIENTS, "step": since(60)}, l2=1e5))["rule"] == "exploding"
 
 
 def test_a_loss_that_crosses_zero_is_judged_by_its_range():

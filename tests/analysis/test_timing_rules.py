@@ -35,6 +35,19 @@ def test_time_lost_outside_any_span_shows_in_who_comes_last_to_the_collective(ba
     assert (found["slave"], found["figures"]["cause"]) == ("rank0", "compute")
 
 
+def test_a_slow_stretch_in_the_middle_is_found_with_its_ends():
+    found = only(lockstep(steady(0.2), slow(1, 30, 5, range(30, 56)), steps=100))
+    assert found["message"].startswith(
+        "rank1 holds the others up from step 30 to step 55, in compute (forward)"
+    )
+
+
+def test_without_spans_even_steps_prove_nothing():
+    spans = lockstep(steady(0.2), slow(1, 30)).table("spans").to_pylist()
+    bare = mu.Results({"spans": table([row for row in spans if row["kind"] != "span"])})
+    assert "straggler" in mu.diagnose(bare)["not_checked"]
+
+
 def test_one_pause_and_the_first_batch_are_nothing():
     assert findings(lockstep(slow(1, 5000, steps=[1, 17]), slow(0, 3000, 5, [9]))) == []
 
@@ -56,7 +69,7 @@ def test_waits_count_from_a_tenth_of_the_step_and_the_limit_can_be_moved():
 def test_a_profilers_trace_shows_the_straggler(tmp_path):
     for rank, load in enumerate((1, 41)):
         events = []
-        for step in range(12):
+        for step in range(5):
             for name, thread, start, length in (
                 (f"ProfilerStep#{step}", 1, 0, 100),
                 ("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 1, 0, load),

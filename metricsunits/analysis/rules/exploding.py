@@ -31,6 +31,7 @@ class _Growth(NamedTuple):
     onset: int
     before: float
     peak: float
+    last: float
     subject: str
 
 
@@ -58,6 +59,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     before, peak = first.before - signal.shift, first.peak - signal.shift
     message = f"{first.subject}{where} exploded{at(place, 'from')}, from about {before:.3g} to {peak:.3g}"
     figures = {"name": signal.track.name, "signal": signal.kind, "before": before, "peak": peak}
+    figures["came_back"] = bool(first.last < 10 * first.before)
     if signal.kind == "gradient":
         message += f", led by {signal.track.name}"
     if updates := evidence.updates.get(signal.track.slave):
@@ -74,12 +76,15 @@ def _main_losses(evidence: Evidence) -> list[Track]:
     return [track for track in evidence.losses if track.name.rpartition(".")[2] == "loss"] or evidence.losses
 
 
+def _thrown_away(weights: list[Track]) -> bool:
+    """Whether the very first update was about as large as the weights, and they were not zero before."""
+    changes, norms = (np.linalg.norm([read(each)[0] for each in weights]) for read in (change, norm))
+    return bool(0.5 < changes / norms != 1)
+
+
 def _opening(values: np.ndarray, weights: list[Track]) -> float:
-    """The start, safe from one lucky batch, unless the very first update threw the weights away."""
-    ratio = np.hypot.reduce([0, *(change(each)[0] for each in weights)]) / np.hypot.reduce(
-        [0, *(norm(each)[0] for each in weights)]
-    )
-    return float(values[: 1 if 0.5 < ratio != 1 else _OPENING].max())
+    """The start, safe from one lucky batch if the steps after the first can be trusted."""
+    return float(values[: 1 if _thrown_away(weights) else _OPENING].max())
 
 
 def _plateau(values: np.ndarray, steps: int) -> tuple[int, float]:
@@ -103,13 +108,14 @@ def _onset(values: np.ndarray, top: int, start: float) -> tuple[int, float]:
 def _loss(
     evidence: Evidence, track: Track, weights: dict[str | None, list[Track]], limits: Thresholds
 ) -> _Growth | None:
-    signal = loss_signal(evidence, track)
+    signal, mine = loss_signal(evidence, track), weights.get(track.slave, [])
     top, high = _plateau(signal.values, limits.steps)
-    if not top or high < limits.loss_factor * (
-        start := _opening(signal.values, weights.get(track.slave, []))
-    ):
+    if _thrown_away(mine) and (early := signal.values[:10]).max(initial=0) > high:
+        top, high = int(early.argmax()), float(early.max())  # It may kill the network before it can last.
+    if not top or high < limits.loss_factor * (start := _opening(signal.values, mine)):
         return None
-    return _Growth(signal, *_onset(signal.values, top, start / 10), float(signal.values.max()), signal.label)
+    onset, before = _onset(signal.values, top, start / 5)
+    return _Growth(signal, onset, before, float(signal.values.max()), signal.values[-1], signal.label)
 
 
 def _gradients(
@@ -137,7 +143,7 @@ def _gradients(
     leader = max(evidence.gradients_by_slave[slave], key=size)
     signal = Signal("gradient", leader, np.arange(len(leader)), norm(leader))
     row = int(np.searchsorted(leader.tick, ticks[onset]))
-    return _Growth(signal, row, before, float(totals.max()), "The gradient norm")
+    return _Growth(signal, row, before, float(totals.max()), totals[-1], "The gradient norm")
 
 
 def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iterator[_Growth]:
@@ -151,7 +157,9 @@ def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iter
         changes = np.nan_to_num(change(signal.track)[signal.rows])
         if changes[-limits.steps :].min() > limits.array_factor * changes[:half].max() > 0:
             onset, before = _onset(values, len(values) - 1, float(values[:_OPENING].max()))
-            yield _Growth(signal, onset, before, float(values.max()), f"The norm of {signal.track.name}")
+            yield _Growth(
+                signal, onset, before, float(values.max()), values[-1], f"The norm of {signal.track.name}"
+            )
 
 
 def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
@@ -172,7 +180,13 @@ def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Findin
                 f"The norm of {track.name}{on([track.slave])} is {size:.3g}{at(place, 'from')}, "
                 f"{times(size / usual)} that of the median other unit"
             )
-            figures = {"name": track.name, "signal": "gradient", "peak": size, "neighbours": usual}
+            figures = {
+                "name": track.name,
+                "signal": "gradient",
+                "peak": size,
+                "neighbours": usual,
+                "came_back": False,
+            }
             advice = "Check the scale of this unit's input and of its initial weights."
             yield Finding("exploding", "warning", message, advice, figures, **place)
             return

@@ -31,6 +31,11 @@ def _always(cause: Finding, effect: Finding) -> bool:
     return True
 
 
+def _passing(cause: Finding, effect: Finding) -> bool:
+    """One blow, from which the run reeled for some steps."""
+    return effect.figures["came_back"] and abs(_lag(cause, effect)) <= 3
+
+
 def _same_units(cause: Finding, effect: Finding) -> bool:
     return effect.unit in cause.figures["units"] and effect.figures.get("cause") != "not optimized"
 
@@ -52,6 +57,7 @@ _EXPLAINS: tuple[tuple[str, str, Callable[[Finding, Finding], bool]], ...] = (
     ("lost-updates", "frozen", _same_arrays),
     ("vanishing", "frozen", _same_units),
     ("vanishing", "lost-updates", _same_units),
+    ("spike", "exploding", _passing),
     ("exploding", "spike", _after_or_just_before),
     ("exploding", "vanishing", _after_or_just_before),
     ("exploding", "frozen", _stopped_by),
@@ -85,8 +91,9 @@ def fold(findings: list[Finding]) -> list[Finding]:
 
 def _joined(cause: Finding, effect: Finding) -> Finding:
     folded = [*cause.folded, dataclasses.replace(effect, folded=[]), *effect.folded]
-    if (cause.rule, effect.rule) == ("non-finite", "exploding") and _lag(cause, effect) < 0:
-        # The NaN is what the user saw, but the growth before it is what to fix.
-        message = f"{cause.message}; before that, {effect.message[0].lower()}{effect.message[1:]}"
+    if effect.rule in ("exploding", "spike") and effect.severity != "info" and _lag(cause, effect) < 0:
+        # A NaN is what the user saw, but what led up to it is what to fix.
+        earlier = "the" + effect.message[3:] if effect.message.startswith("The ") else effect.message
+        message = f"{cause.message}; before that, {earlier}"
         return dataclasses.replace(cause, message=message, advice=effect.advice, folded=folded)
     return dataclasses.replace(cause, folded=folded)

@@ -113,6 +113,14 @@ def _last_signs(evidence: Evidence, attempt: int) -> dict[str | None, dict[str, 
         done = closed.filter(pc.equal(closed["kind"], kind)).group_by("slave").aggregate([(column, "max")])
         for row in done.to_pylist():
             note(row["slave"], **{column: row[f"{column}_max"]})
+    for row in (
+        closed.filter(pc.equal(closed["kind"], "unit"))
+        .group_by("slave")
+        .aggregate([("step", "max")])
+        .to_pylist()
+    ):
+        if slaves[row["slave"]]["step"] is None:  # A graph with no collector but its Timeline.
+            note(row["slave"], step=row["step_max"])
     for span in spans.filter(is_open).sort_by("start_ns").to_pylist():
         if span["attempt"] in (attempt, None):
             note(span["slave"])

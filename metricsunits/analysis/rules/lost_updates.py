@@ -8,13 +8,13 @@ import numpy as np
 from metricsunits.analysis.evidence import Evidence
 from metricsunits.analysis.rules.base import Finding, NotChecked, Rule
 from metricsunits.analysis.rules.signals import is_redundant
-from metricsunits.analysis.rules.words import count, listing, on
+from metricsunits.analysis.rules.words import listing, on
 from metricsunits.analysis.tracks import Track
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    share: float = 0.95  # Of the elements with a gradient, in the typical step of the run's best quarter.
+    share: float = 0.95  # Of the elements with a gradient that stay unchanged, in each quarter of the run.
     steps: int = 5  # Recorded updates needed.
 
 
@@ -47,10 +47,10 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         found.sort(key=lambda each: -each[2])
         (track, row, typical), names = found[0], list(dict.fromkeys(each[0].name for each in found))
         magnitude = float(track["l2"][row] / np.sqrt(track["size"][row]))
+        where = on((each[0].slave for each in found), slaves)
         message = (
-            f"Updates to {listing(names)}{on((each[0].slave for each in found), slaves)} are rounded away"
-            f"{f' in {dtype}' if dtype else ''}: {typical:.0%} of {'its' if len(names) == 1 else 'the'} "
-            f"elements with a gradient stay unchanged in a step, over {count(len(track), 'recorded step')}"
+            f"Updates to {listing(names)}{where} are rounded away{f' in {dtype}' if dtype else ''}: "
+            f"in a step, {'up to ' if names[1:] else ''}{typical:.0%} of the elements that have a gradient do not move"
         )
         figures = {"arrays": names, "dtype": dtype, "share": typical, "magnitude": magnitude}
         if dtype in _EPSILON:

@@ -14,19 +14,21 @@ import numpy as np
 
 from metricsunits.analysis.evidence import Evidence
 from metricsunits.analysis.rules.base import Finding, NotChecked, Rule
-from metricsunits.analysis.rules.words import at, count, duration, times
+from metricsunits.analysis.rules.words import duration, times
 from metricsunits.analysis.step_times import StepTimes
 
 
 @dataclass(frozen=True)
 class Thresholds:
     share: float = 0.2  # Of the step, by which a rank must be behind the median other rank.
-    min_ms: float = 2.0  # The same, in milliseconds.
-    persistence: float = 0.75  # Of the steps since it began, and of all time so lost.
-    steps: int = 8  # Steps or jobs in which it must be behind.
+    min_ms: float = 5.0  # The same, in milliseconds.
+    persistence: float = 0.75  # Of the steps in its slow stretch, and of all the time that any rank lost.
+    steps: int = 10  # Steps or jobs in which it must be behind; in a shorter trace, all but the first.
+    stretch: float = 0.15  # The same, as a share of the run.
     job_factor: float = 3.0  # For a master's slaves: a job's time over that of the median other slave.
 
 
+_FEWEST = 4
 _BACKWARD = re.compile(r"backward|bwd|backprop", re.I)
 _ADVICE = {
     "loading": "Check this slave's storage, its loader's workers, and whether its share of the data is heavier.",
@@ -44,9 +46,11 @@ class _Times(NamedTuple):
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
-    slaves = [each for each in evidence.step_times if len(each.number) > limits.steps]
+    slaves = [
+        each for each in evidence.step_times if len(each.number) > (limits.steps if each.in_jobs else _FEWEST)
+    ]
     if len(slaves) < 2:
-        raise NotChecked(f"fewer than two slaves have timed more than {count(limits.steps, 'step')}")
+        raise NotChecked("fewer than two slaves have timed enough steps or jobs")
     yield from (_among_jobs if all(each.in_jobs for each in slaves) else _among_ranks)(slaves, limits)
 
 
@@ -58,8 +62,8 @@ def _lead(seconds: np.ndarray) -> np.ndarray:
 
 def _among_ranks(slaves: list[StepTimes], limits: Thresholds) -> Iterator[Finding]:
     steps = reduce(np.intersect1d, (each.number for each in slaves))[1:]  # The first is start-up.
-    if len(steps) < limits.steps:
-        raise NotChecked(f"the slaves have no {count(limits.steps + 1, 'timed step')} in common")
+    if len(steps) < _FEWEST:
+        raise NotChecked(f"the slaves have no {_FEWEST + 1} timed steps in common")
     rows = [np.searchsorted(each.number, steps) for each in slaves]
 
     def stacked(columns: Iterator[np.ndarray | None]) -> np.ndarray:
@@ -81,23 +85,25 @@ def _among_ranks(slaves: list[StepTimes], limits: Thresholds) -> Iterator[Findin
         else:
             phases[name] = seconds
     typical, totals = np.median(whole, axis=1), whole.sum(axis=1)
+    sees_compute = True
     if all(each.collective is not None for each in slaves):
         own = [whole - stacked(each.collective for each in slaves)]
     elif typical.max() > 1.5 * typical.min() and totals.max() > 1.5 * totals.min():
         own = [whole]  # Not in lockstep.
-    elif phases or meetings or loading.any():
-        # Either what its spans account for, or all but the span in which the ranks meet.
+    else:  # Either what its spans account for, or all but a span in which the ranks meet.
         own = [np.minimum(sum(phases.values(), loading), whole), *(whole - seconds for seconds in meetings)]
-    else:
-        raise NotChecked("the steps hold no waits or spans that tell a rank's own time from its waiting")
-    lead = max(map(_lead, own), key=lambda each: np.quantile(each.max(axis=0), 0.75))
-    yield from _holder(slaves, steps, _Times(whole, loading, phases, lead), limits)
+        sees_compute = bool(phases or meetings)
+    lead = max(map(_lead, own), key=lambda each: np.quantile(each.max(axis=0), 0.9))
+    found = list(_holder(slaves, steps, _Times(whole, loading, phases, lead), limits))
+    if not (found or sees_compute):
+        raise NotChecked("no spans, such as forward and backward, tell a rank's compute from its waiting")
+    yield from found
 
 
 def _ends_together(seconds: np.ndarray, end_ns: np.ndarray) -> bool:
     """A span that ends at once on all ranks, however long it took on each, ends in a collective."""
     uneven, apart = np.ptp(seconds, axis=0), np.ptp(end_ns, axis=0) / 1e9
-    telling = uneven >= np.quantile(uneven, 0.75)
+    telling = uneven >= np.quantile(uneven, 0.85)
     return bool(np.median(apart[telling]) < np.median(uneven[telling]) / 2)
 
 
@@ -106,46 +112,43 @@ def _holder(
 ) -> Iterator[Finding]:
     whole, loading, phases, lead = spent
     behind = lead > np.maximum(limits.share * np.median(whole, axis=0), limits.min_ms / 1e3)
-    # For each slave, the stretch to the end in which it was behind most surely.
-    score = np.cumsum((behind - limits.persistence * 2 / 3)[:, ::-1], axis=1)[:, ::-1]
-    who, since = map(int, np.unravel_index(score.argmax(), score.shape))
-    mine = behind[who] & (np.arange(len(steps)) >= since)
-    if mine.sum() < limits.steps:
-        return
-    delay = float(np.median(lead[who, mine]))
-    lost = np.where(behind, np.minimum(lead, delay), 0).sum(
-        axis=1
-    )  # Capped, so that one pause weighs little.
-    if mine[since:].mean() < limits.persistence or lost[who] < limits.persistence * lost.sum():
+    who, stretch = _worst_stretch(behind, limits)
+    mine = np.flatnonzero(behind[who, stretch]) + stretch.start
+    often = len(mine) / max(len(steps[stretch]), 1)
+    if len(mine) < max(min(limits.steps, len(steps)), limits.stretch * len(steps)):
         yield from _rotating(behind, lead, limits)
         return
-    in_loading = np.median(_lead(loading)[who, mine]) > delay / 2
-    cause = "loading" if in_loading else "compute"
+    delay, step = (float(np.median(each[who, mine])) for each in (lead, whole))
+    lost = (behind * np.minimum(lead, delay)).sum(axis=1)  # Capped, so that one pause weighs little.
+    if often < limits.persistence or lost[who] < limits.persistence * lost.sum():
+        yield from _rotating(behind, lead, limits)
+        return
+    cause = "loading" if np.median(_lead(loading)[who, mine]) > delay / 2 else "compute"
     leads = {name: float(np.median(_lead(seconds)[who, mine])) for name, seconds in phases.items()}
-    span = (
-        None
-        if in_loading
-        else max((name for name in leads if leads[name] > delay / 2), key=leads.__getitem__, default=None)
-    )
-    place = {"slave": slaves[who].slave, "step": int(steps[since]), "job": None}
-    step = float(np.median(whole[who, mine]))
+    span = max(leads, key=leads.__getitem__, default=None)
+    if span is not None and (cause == "loading" or leads[span] < delay / 2):
+        span = None
+    first, last = int(steps[mine[0]]), int(steps[mine[-1]])
+    until = f" to step {last}" if len(steps) - mine[-1] > limits.steps else ""
     message = (
-        f"{place['slave']} holds the others up{at(place, 'from')}, in {cause}{f' ({span})' if span else ''}: "
-        f"it is {duration(delay)} behind in a step of {duration(step)}, in {mine[since:].mean():.0%} of the steps"
+        f"{slaves[who].slave} holds the others up from step {first}{until}, in {cause}{f' ({span})' if span else ''}: "
+        f"it is {duration(delay)} behind in a step of {duration(step)}, in {often:.0%} of those steps"
     )
-    figures = {
-        "cause": cause,
-        "span": span,
-        "delay_s": delay,
-        "step_s": step,
-        "steps_behind": int(mine.sum()),
-    }
-    yield Finding("straggler", "warning", message, _ADVICE[cause], figures, **place)  # type: ignore[arg-type]
+    figures = {"cause": cause, "span": span, "delay_s": delay, "step_s": step, "last_step": last}
+    yield Finding("straggler", "warning", message, _ADVICE[cause], figures, slaves[who].slave, step=first)
+
+
+def _worst_stretch(behind: np.ndarray, limits: Thresholds) -> tuple[int, slice]:
+    """The slave and the steps in which being behind outweighs not being so by the most."""
+    running = np.pad(np.cumsum(behind - limits.persistence * 2 / 3, axis=1), [(0, 0), (1, 0)])
+    gain = running - np.minimum.accumulate(running, axis=1)
+    who, end = map(int, np.unravel_index(gain.argmax(), gain.shape))
+    return who, slice(end - int(running[who, end::-1].argmin()), end)
 
 
 def _rotating(behind: np.ndarray, lead: np.ndarray, limits: Thresholds) -> Iterator[Finding]:
     held = behind.any(axis=0)
-    if held.mean() >= limits.persistence:
+    if held.sum() >= max(limits.persistence * len(held), limits.steps):
         delay = float(np.median(lead.max(axis=0)[held]))
         message = (
             f"In {held.mean():.0%} of the steps some slave is about {duration(delay)} behind, "
@@ -163,7 +166,7 @@ def _among_jobs(slaves: list[StepTimes], limits: Thresholds) -> Iterator[Finding
     who = int(usual.argmax())
     slow, others = slaves[who], float(usual[who] - _lead(usual[:, None])[who, 0])
     quick = float(np.quantile(slow.seconds[1:], max(1 - limits.persistence, 0)))
-    if quick < limits.job_factor * others or quick - others < 5 * limits.min_ms / 1e3:
+    if quick < limits.job_factor * others or quick - others < 2 * limits.min_ms / 1e3:
         return
     delay = float(usual[who] - others)
     cause = "loading" if slow.waited is not None and np.median(slow.waited) > delay / 2 else "compute"
