@@ -155,6 +155,17 @@ class Curves:
         rows = np.flatnonzero(valid)
         return rows, values if len(rows) == len(values) else values[rows]
 
+    def first_of(self, statistics: Sequence[str]) -> tuple[list[str | None], np.ndarray, np.ndarray]:
+        """For each name the first of `statistics` that it has; then the rows that have theirs, and the values."""
+        chosen = np.full(len(self.names), -1)
+        values, has = np.zeros(len(self.name)), np.zeros(len(self.name), bool)
+        for number, statistic in enumerate(statistics):
+            rows, own = self.values(statistic)
+            wanted = chosen[self.name[rows]] < 0
+            rows = rows[wanted]
+            values[rows], has[rows], chosen[self.name[rows]] = own[wanted], True, number
+        return [statistics[each] if each >= 0 else None for each in chosen], np.flatnonzero(has), values[has]
+
     def place(self, row: int) -> dict[str, object]:
         """The slave, job and step of one row."""
         return {column: self.rows[column][row].as_py() for column in PLACE}

@@ -83,19 +83,6 @@ def _attempts(results: Results) -> list[dict[str, Any]]:
     return attempts
 
 
-def _leading(curves: Curves) -> tuple[list[str | None], np.ndarray, np.ndarray]:
-    """Each array's leading statistic, the rows that have it, and their values."""
-    chosen: list[str | None] = [None] * len(curves.names)
-    values, has = np.zeros(len(curves.name)), np.zeros(len(curves.name), bool)
-    for statistic in LEADING:
-        column, valid = numbers(curves.rows[statistic])
-        valid = valid & np.array([each is None for each in chosen], bool)[curves.name]
-        values, has = np.where(valid, column, values), has | valid
-        for number in np.flatnonzero(np.bincount(curves.name[valid])):
-            chosen[number] = statistic
-    return chosen, np.flatnonzero(has), values[has]
-
-
 def _arrays(results: Results) -> list[dict[str, Any]]:
     rows = current(results, "arrays", [*whole.NEEDED, "job", *LEADING], encoded=True)
     curves = Curves(whole.merged(results, rows), "unit", "attr")
@@ -105,7 +92,7 @@ def _arrays(results: Results) -> list[dict[str, Any]]:
     for column in (*LEADING, "nans", "infs"):
         values, valid = numbers(rows[column])
         broken |= valid & (~np.isfinite(values) if column in LEADING else values > 0)
-    statistics, having, values = _leading(curves)
+    statistics, having, values = curves.first_of(LEADING)
     latest = least_in(curves.name, -curves.position, len(curves.names))
     norms = curves.rows.select(["size", *LEADING]).take(latest).to_pylist()
     figures = {

@@ -1,6 +1,7 @@
 """The picture of arrays: a row for each array, a column for each statistic and a line for each slave."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +21,15 @@ from metricsunits.views.figure import label, new_figure
 
 _MOST_ROWS = 64
 _BUCKETS = 400
+# Gradients and activations have no change, so their L2 norm takes its place.
+_USUAL: list[tuple[str, ...]] = [("delta", "l2"), ("abs",)]
 # Matplotlib overflows when it places ticks near the limits of float64.
 _LARGEST = 1e100
-_MARKS = {"NaN": ("x", 1.0, np.isnan), "+inf": ("^", 1.0, np.isposinf), "-inf": ("v", 0.0, np.isneginf)}
+_MARKS: dict[str, tuple[str, float, Callable[..., np.ndarray]]] = {
+    "NaN": ("x", 1.0, np.isnan),
+    "+inf": ("^", 1.0, np.isposinf),
+    "-inf": ("v", 0.0, np.isneginf),
+}
 
 _Choice = str | Iterable[str] | None
 
@@ -42,13 +49,14 @@ def arrays(
     if not 1 <= most <= _MOST_ROWS:
         raise UsageError(f"a picture holds 1 to {_MOST_ROWS} arrays, not {most}; the report holds more")
     asked = list(dict.fromkeys([statistics] if isinstance(statistics, str) else statistics or []))
-    curves = _chosen(results, asked or ["delta", "abs"], arrays, slaves)
-    points = {statistic: curves.values(statistic) for statistic in asked or ["delta", "abs"]}
-    absent = [statistic for statistic, (rows, _) in points.items() if not len(rows)]
-    if absent and (asked or len(absent) == len(points)):
-        raise UsageError(f"these arrays have no values of {' or '.join(absent)}; choose another statistic")
-    points = {statistic: each for statistic, each in points.items() if statistic not in absent}
-    shown = most_notable(curves, points, most)
+    columns = [(statistic,) for statistic in asked] or _USUAL
+    curves = _chosen(results, list(chain(*columns)), arrays, slaves)
+    found = {column: curves.first_of(column) for column in columns}
+    points = [each for each in found.values() if len(each[1])]
+    if len(points) < (len(asked) or 1):
+        absent = " or ".join(column[0] for column, (_, rows, _) in found.items() if not len(rows))
+        raise UsageError(f"these arrays have no values of {absent}; choose another statistic")
+    shown = most_notable(curves, list(chain(*columns)), most)
     pooled = len(curves.slaves) > len(SLAVES)
     names = [f"all {len(curves.slaves):,} slaves"] if pooled else curves.slaves
     buckets = Buckets.over(curves.position, _BUCKETS)
@@ -58,7 +66,7 @@ def arrays(
     row_of = np.full(len(curves.names), -1)
     row_of[shown] = range(len(shown))
     thinned, capped, marks = False, False, set()
-    for column, (statistic, (rows, values)) in enumerate(points.items()):
+    for column, (used, rows, values) in enumerate(points):
         drawn = row_of[curves.name[rows]] >= 0
         rows, values = rows[drawn], values[drawn]
         panel, slave = row_of[curves.name[rows]], curves.slave[rows] * (not pooled)
@@ -72,8 +80,10 @@ def arrays(
             marks |= _draw(axes, curves.position[rows[mine]] / curves.ticks, values[mine], slave[mine])
             if column == 0:
                 axes.set_title(label(curves.names[number], 56), loc="left", fontsize=9, fontweight="bold")
-            axes.set_ylabel(statistic, fontsize=8)
-        panels[-1, column].set_xlabel(f"{curves.axis}\n{statistic}: {MEANINGS[statistic]}", fontsize=9)
+            axes.set_ylabel(used[number] or "", fontsize=8)
+        drawn_here = dict.fromkeys(filter(None, (used[number] for number in shown)))
+        meanings = "; ".join(f"{each}: {MEANINGS[each]}" for each in drawn_here)
+        panels[-1, column].set_xlabel(f"{curves.axis}\n{meanings}", fontsize=9)
 
     notes = []
     if len(shown) < len(curves.names):
@@ -87,8 +97,9 @@ def arrays(
     handles = [Line2D([], [], color=colour) for colour in SLAVES[: len(names)]]
     handles += [Line2D([], [], color=BROKEN, marker=_MARKS[mark][0], linestyle="") for mark in sorted(marks)]
     texts = [*(label(name, 22) for name in names), *sorted(marks)]
-    across = int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, texts))))
-    figure.legend(handles, texts, loc="outside upper center", ncols=across, frameon=False, fontsize=9)
+    if len(curves.slaves) > 1 or marks:
+        across = int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, texts))))
+        figure.legend(handles, texts, loc="outside upper center", ncols=across, frameon=False, fontsize=9)
     return figure
 
 

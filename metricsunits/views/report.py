@@ -157,7 +157,9 @@ def _figure(value: object) -> str:
     if isinstance(value, Mapping):
         value = [f"{key}: {_figure(item)}" for key, item in value.items()]
     if isinstance(value, list | tuple):
-        return ", ".join(map(_figure, value[:12])) + (f" and {len(value) - 12:,} more" * (len(value) > 12))
+        return (", ".join(map(_figure, value[:12])) or "none") + (
+            f" and {len(value) - 12:,} more" * (len(value) > 12)
+        )
     return summary.number(value) if isinstance(value, float | None) else str(value)
 
 

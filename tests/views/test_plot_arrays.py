@@ -50,6 +50,12 @@ def test_statistics_arrays_and_slaves_are_chosen():
     np.testing.assert_array_equal(line.get_ydata(), (columns["delta_l2"] / columns["l2"])[:, 2, 2])
 
 
+def test_an_array_with_no_change_shows_its_l2_norm_instead():
+    rows = {"attr": ["w", "w.grad"], "step": [1, 1], "delta": [1.0, None], "l2": [2.0, 3.0]}
+    panels = arrays(mu.Results({"arrays": rows})).axes
+    assert [(each.get_ylabel(), each.lines[0].get_ydata()[0]) for each in panels] == [("delta", 1), ("l2", 3)]
+
+
 def test_many_slaves_share_one_line_that_keeps_the_spike_of_any():
     columns = array_columns(slaves=40, arrays=1)
     columns["delta"][50, 39, 0] = 77

@@ -32,10 +32,10 @@ def show(browser, tmp_path):
     """Opens a report, or a report of results, and in the end checks that the page had no trouble."""
     opened = []
 
-    def open_page(source, width=1200):
+    def open_page(source, width=1200, **device):
         if isinstance(source, mu.Results):
             mu.report(source, source := tmp_path / "report.html")
-        page = browser.new_page(viewport={"width": width, "height": 800})
+        page = browser.new_page(viewport={"width": width, "height": 800}, **device)
         opened.append((page, open_report(page, source)))
         return page
 
@@ -129,11 +129,21 @@ def test_dragging_zooms_every_chart_and_a_click_on_the_overview_opens_an_array(s
     assert set(names(page)) == {"layer1.weight"}
 
 
-def test_a_phone_needs_no_sideways_scrolling(show, broken_run):
-    page = show(broken_run, width=375)
+def test_a_phone_needs_no_sideways_scrolling_and_a_swipe_zooms(show, broken_run):
+    page = show(broken_run, width=375, is_mobile=True, has_touch=True)
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     widths = page.locator(".main-svg").evaluate_all("(all) => all.map((each) => each.clientWidth)")
     assert min(widths) > 280 and max(widths) < 375
+
+    page.locator("#scalars .chart").scroll_into_view_if_needed()
+    y = page.locator("#scalars .chart").bounding_box()["y"] + 80
+    screen = page.context.new_cdp_session(page)
+    for kind, x in [("Start", 150), ("Move", 200), ("Move", 250), ("End", None)]:
+        points = [{"x": x, "y": y}] if x else []
+        screen.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+    page.wait_for_selector("#scalars .reset:visible")
+    low, high = chart(page, "#scalars .chart")["layout"]["xaxis"]["range"]
+    assert 20 < low < 35 and 60 < high < 75
 
 
 def test_users_text_stays_text_everywhere(show):
@@ -185,6 +195,24 @@ def test_past_the_limits_slaves_are_pooled_and_the_unusual_arrays_stay(show, mon
     (line,) = chart(page, "#arrays .card:has-text('layer5') .chart")["traces"]
     assert "<b>4321</b><br>all 4 slaves, step 51" in line["text"]
     assert "4 least unusual are left out" in page.text_content("#arrays .hint")
+
+
+def test_a_killed_run_leads_to_the_span_that_never_ended(show):
+    spans = {name: list(values) for name, values in span_columns(slaves=1, steps=400).items()}
+    stuck = {
+        "slave": "rank0",
+        "step": 401,
+        "lane": "main",
+        "name": "save",
+        "kind": "span",
+        "start_ns": 40 * 10**9,
+    }
+    for name, values in spans.items():
+        values.append(stuck.get(name))
+    page = show(mu.Results({"spans": spans}, complete=False))
+    page.click(".finding:has-text('incomplete') a.evidence")
+    assert page.text_content(".views [aria-pressed=true]") == "Last moments"
+    assert {"step 400", "save (open)"} <= set(chart(page, ".lanes")["traces"][0]["text"])
 
 
 def test_a_finding_on_a_slaves_own_step_is_marked_at_its_job(show):

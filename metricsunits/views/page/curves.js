@@ -14,14 +14,19 @@ function slaveColour(page, name) {
 
 function lineLegend(element, lines) {
   const entries = [...new Map(lines.map(({ who, colour }) => [shortened(who, 30), colour]))];
-  legend(element, entries.length > 17 ? [...entries.slice(0, 16), [`and ${entries.length - 16} more`, "none"]] : entries);
+  legend(
+    element,
+    entries.length > 17 ? [...entries.slice(0, 16), [`and ${entries.length - 16} more`, "none"]] : entries,
+  );
 }
 
 // The statistic of that name; for none, the first of delta, l2 and abs that the array has.
 function statisticOf(set, name, wanted) {
   const find = (each) => set.statistics.find((statistic) => statistic.name === each && statistic.has(name));
   if (wanted) return find(wanted);
-  return find("delta") ?? find("l2") ?? find("abs") ?? set.statistics.find((statistic) => statistic.has(name));
+  return (
+    find("delta") ?? find("l2") ?? find("abs") ?? set.statistics.find((statistic) => statistic.has(name))
+  );
 }
 
 function runAxis(set, range) {
@@ -37,7 +42,8 @@ function linesOf(page, set, name, statistic, slaves) {
     .map((slave) => ({ ...statistic.line(name, slave), who: set.slaves[slave] }))
     .filter(({ x }) => x.length)
     .map((line) => ({ ...line, colour: slaveColour(page, line.who) }));
-  const same = (one, other) => one.length === other.length && one.every((value, at) => Object.is(value, other[at]));
+  const same = (one, other) =>
+    one.length === other.length && one.every((value, at) => Object.is(value, other[at]));
   const alike = lines.length > 1 && lines.every(({ x, y }) => same(x, lines[0].x) && same(y, lines[0].y));
   return alike ? [{ ...lines[0], who: `${lines.length} slaves alike`, colour: ALIKE, alike }] : lines;
 }
@@ -47,9 +53,14 @@ function lineTrace({ x, y, colour }, text) {
   // A point between two gaps has no line to show it.
   const size = y.map((_, point) => (finite[point] && !finite[point - 1] && !finite[point + 1] ? 5 : 0));
   return {
-    ...{ x, y: y.map((value, point) => (finite[point] ? Math.max(-LARGEST, Math.min(value, LARGEST)) : null)) },
-    ...{ text, hoverinfo: "text", mode: size.some(Boolean) ? "lines+markers" : "lines", opacity: 0.85 },
-    ...{ line: { color: colour, width: 1.3 }, marker: { color: colour, size, opacity: 1 } },
+    x,
+    y: y.map((value, point) => (finite[point] ? Math.max(-LARGEST, Math.min(value, LARGEST)) : null)),
+    text,
+    hoverinfo: "text",
+    mode: size.some(Boolean) ? "lines+markers" : "lines",
+    opacity: 0.85,
+    line: { color: colour, width: 1.3 },
+    marker: { color: colour, size, opacity: 1 },
   };
 }
 
@@ -60,10 +71,16 @@ function markTrace(page, broken, apart) {
     const last = marks.findLast(({ value }) => value < 0 === mark.value < 0);
     if (!last || mark.x - last.x >= apart) marks.push(mark);
   }
-  const symbol = marks.map(({ value }) => (Number.isNaN(value) ? "x" : value > 0 ? "triangle-up" : "triangle-down"));
+  const symbol = marks.map(({ value }) =>
+    Number.isNaN(value) ? "x" : value > 0 ? "triangle-up" : "triangle-down",
+  );
   return {
-    ...{ x: marks.map(({ x }) => x), y: marks.map(({ value }) => (value < 0 ? 0.04 : 0.95)), yaxis: "y2" },
-    ...{ text: marks.map(({ text }) => text), hoverinfo: "text", mode: "markers" },
+    x: marks.map(({ x }) => x),
+    y: marks.map(({ value }) => (value < 0 ? 0.04 : 0.95)),
+    yaxis: "y2",
+    text: marks.map(({ text }) => text),
+    hoverinfo: "text",
+    mode: "markers",
     marker: { color: page.broken, size: 8, symbol },
   };
 }
@@ -91,7 +108,11 @@ function drawCurves(figure, page, set, statistic, lines, { range, mark }) {
   if (broken.length) traces.push(markTrace(page, broken, (11 * (to - from)) / element.clientWidth));
   const what = `${statistic.meaning ? `${statistic.name} ` : ""}by ${set.axis}${lines[0]?.alike ? `, ${lines[0].who}` : ""}`;
   Object.assign(figure.querySelector(".what"), { textContent: what, title: statistic.meaning ?? "" });
-  const empty = !lines.length ? "not recorded by this slave" : broken.length ? "no finite value" : "nothing recorded here";
+  const empty = !lines.length
+    ? "not recorded by this slave"
+    : broken.length
+      ? "no finite value"
+      : "nothing recorded here";
   const drawable = (value) => Math.max(-LARGEST, Math.min(value, LARGEST));
   draw(element, traces, {
     height: element.clientHeight,
@@ -105,7 +126,7 @@ function drawCurves(figure, page, set, statistic, lines, { range, mark }) {
 }
 
 function valueAxis(low, high, marked) {
-  const log = low > 0 && high > 30 * low;
+  const log = low > 0 && high > 50 * low;
   const [bottom, top] = log ? [Math.log10(low), Math.log10(high)] : [low, high];
   const margin = (top - bottom) / 16 || Math.abs(top) / 10 || 1;
   const range = [bottom - margin, top + margin * (marked ? 2.5 : 1)];
@@ -118,20 +139,31 @@ function valueAxis(low, high, marked) {
 // Words that must all occur in a name, in which * stands for anything.
 function fits(name, search) {
   const text = name.toLowerCase();
-  return search.toLowerCase().split(/\s+/).every((word) => {
-    let at = 0;
-    return word.split("*").every((part) => {
-      const found = text.indexOf(part, at);
-      at = found + part.length;
-      return found >= 0;
+  return search
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => {
+      let at = 0;
+      return word.split("*").every((part) => {
+        const found = text.indexOf(part, at);
+        at = found + part.length;
+        return found >= 0;
+      });
     });
-  });
 }
 
 // A section of cards with its search box. Zooming one card zooms all on its axis.
 class Cards {
   constructor(page, id, sets, noun) {
-    Object.assign(this, { page, sets, noun, section: byId(id), most: CARDS_AT_ONCE, focus: null, mark: null });
+    Object.assign(this, {
+      page,
+      sets,
+      noun,
+      section: byId(id),
+      most: CARDS_AT_ONCE,
+      focus: null,
+      mark: null,
+    });
     this.ranges = new Map();
     this.part("search").addEventListener("input", () => later(this, () => this.show(null)));
     this.part("statistic")?.addEventListener("change", () => this.show(null));
@@ -167,7 +199,9 @@ class Cards {
     const search = this.part("search").value;
     const wanted = this.part("statistic")?.value;
     return this.sets
-      .flatMap((set) => set.names.map((_, name) => ({ set, name, statistic: statisticOf(set, name, wanted) })))
+      .flatMap((set) =>
+        set.names.map((_, name) => ({ set, name, statistic: statisticOf(set, name, wanted) })),
+      )
       .filter(({ set, name, statistic }) => statistic && fits(set.names[name], search))
       .map((card) => {
         const cells = overviewRow(card, chosenSlaves(this.page, card.set));
@@ -179,7 +213,10 @@ class Cards {
     const { page, focus } = this;
     const matching = this.matching();
     const many = matching.length > CARDS_AT_ONCE;
-    let cards = (many ? matching.toSorted((one, other) => other.urgency - one.urgency) : matching).slice(0, this.most);
+    let cards = (many ? matching.toSorted((one, other) => other.urgency - one.urgency) : matching).slice(
+      0,
+      this.most,
+    );
     let count = counted(matching.length, this.noun);
     if (cards.length < matching.length) count = `${whole(cards.length)} of ${count}`;
     if (many && cards[0].urgency) count += ", NaNs and spikes first";
@@ -206,7 +243,7 @@ class Cards {
       });
       return own;
     });
-    lineLegend(this.part("slaves"), lines);
+    lineLegend(this.part("slaves"), this.sets.some((set) => set.slaves.length > 1) ? lines : []);
     const overview = this.part("overview");
     if (overview) drawOverview(overview, this, matching);
   }

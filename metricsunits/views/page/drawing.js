@@ -71,7 +71,8 @@ function later(key, task) {
 
 function draw(element, traces, layout) {
   const axis = { gridcolor: GRID, zeroline: false, exponentformat: "e", automargin: false };
-  return Plotly.react(
+  if (TOUCH && !element.layout) zoomBySwiping(element);
+  Plotly.react(
     element,
     traces,
     {
@@ -80,22 +81,42 @@ function draw(element, traces, layout) {
       plot_bgcolor: "#fff0",
       showlegend: false,
       hovermode: "closest",
-      hoverlabel: { bgcolor: "#1f2328", bordercolor: "#1f2328", font: { color: "#fff", size: 12 }, align: "left" },
-      dragmode: TOUCH ? false : "zoom", // A finger must be able to scroll past a chart.
-      modebar: { bgcolor: "#fffd", color: "#8c959f", activecolor: "#1f2328" },
+      hoverlabel: {
+        bgcolor: "#1f2328",
+        bordercolor: "#1f2328",
+        font: { color: "#fff", size: 12 },
+        align: "left",
+      },
+      dragmode: TOUCH ? false : "zoom",
       width: element.clientWidth,
       ...layout,
       xaxis: { ...axis, ...layout.xaxis },
       yaxis: { ...axis, fixedrange: true, ticks: "", ticklabelstandoff: 4, ...layout.yaxis },
     },
-    {
-      displaylogo: false,
-      typesetMath: false,
-      showTips: false,
-      doubleClick: "autosize",
-      modeBarButtons: [["zoom2d", "zoomIn2d", "zoomOut2d", "autoScale2d"]],
-    },
+    // The bar of buttons would hide the marks for NaN.
+    { displayModeBar: false, typesetMath: false, showTips: false, doubleClick: "autosize" },
   );
+}
+
+// Plotly's own dragging would keep a finger from scrolling past a chart. A sideways swipe zooms instead.
+function zoomBySwiping(element) {
+  let start;
+  element.addEventListener(
+    "touchstart",
+    ({ touches }) => (start = touches.length === 1 ? touches[0] : null),
+    { passive: true },
+  );
+  element.addEventListener("touchend", ({ changedTouches: [end] }) => {
+    if (!start || Math.abs(end.clientX - start.clientX) < 24 + 2 * Math.abs(end.clientY - start.clientY))
+      return;
+    const { margin, width, xaxis } = element.layout;
+    const [from, to] = [start.clientX, end.clientX]
+      .map((x) => (x - element.getBoundingClientRect().left - margin.l) / (width - margin.l - margin.r))
+      .map((share) => xaxis.range[0] + share * (xaxis.range[1] - xaxis.range[0]))
+      .sort((one, other) => one - other);
+    Plotly.relayout(element, { "xaxis.range[0]": from, "xaxis.range[1]": to });
+  });
+  element.addEventListener("dblclick", () => Plotly.relayout(element, { "xaxis.autorange": true }));
 }
 
 // Calls `zoomed` with the new range of x, or with null when the zoom is undone.
@@ -113,5 +134,13 @@ function clear(element) {
 }
 
 function upright(x) {
-  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: "#1f2328", width: 1, dash: "dot" } };
+  return {
+    type: "line",
+    x0: x,
+    x1: x,
+    yref: "paper",
+    y0: 0,
+    y1: 1,
+    line: { color: "#1f2328", width: 1, dash: "dot" },
+  };
 }

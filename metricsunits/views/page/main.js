@@ -21,7 +21,10 @@ async function start() {
     document.head.append(make("script", "", await inflateText("packed-plotly")));
   }
   await Promise.all([...page.arrays, ...page.scalars].map(unpack));
-  for (const [selector, colours] of [[".diverging", SHADES], [".rising", USE]]) {
+  for (const [selector, colours] of [
+    [".diverging", SHADES],
+    [".rising", USE],
+  ]) {
     document.querySelector(selector)?.style.setProperty("background", `linear-gradient(90deg, ${colours})`);
   }
   const sections = {};
@@ -57,7 +60,12 @@ async function start() {
       section.ranges.clear();
       section.show(place);
     } else if (place.section === "timeline") {
-      section.show(Math.max(0, page.timeline.findIndex((view) => view.findings.includes(finding))));
+      section.show(
+        Math.max(
+          0,
+          page.timeline.findIndex((view) => view.findings.includes(finding)),
+        ),
+      );
     }
   }
 
@@ -73,7 +81,11 @@ async function start() {
 }
 
 start().catch((error) => {
-  Object.assign(byId("status"), { hidden: false, className: "remark", textContent: `The charts failed: ${error}` });
+  Object.assign(byId("status"), {
+    hidden: false,
+    className: "remark",
+    textContent: `The charts failed: ${error}`,
+  });
   document.body.dataset.state = "failed";
   throw error;
 });

@@ -11,7 +11,9 @@ const shade = (ratio) => Math.sign(ratio - 1) * Math.min(1, (Math.abs(Math.log10
 function overviewRow({ set, name, statistic }, slaves) {
   const width = set.buckets.width * columnsJoined(set);
   const lines = slaves.map((slave) => statistic.line(name, slave));
-  const sizes = Float64Array.from(lines.flatMap(({ y }) => y.filter((value) => value && Number.isFinite(value))));
+  const sizes = Float64Array.from(
+    lines.flatMap(({ y }) => y.filter((value) => value && Number.isFinite(value))),
+  );
   const usual = sizes.map(Math.abs).sort()[sizes.length >> 1] ?? 1;
   const cells = new Map();
   lines.forEach(({ x, y }, line) => {
@@ -40,7 +42,8 @@ function urgency(cells) {
   let most = 0;
   for (const [at, cell] of cells) {
     if (isBroken(cell)) most = Math.max(most, 3e9 - at);
-    else if (isLoud(cell) && !isLoud(cells.get(at - 1)) && !isLoud(cells.get(at + 1))) most = Math.max(most, cell.weight);
+    else if (isLoud(cell) && !isLoud(cells.get(at - 1)) && !isLoud(cells.get(at + 1)))
+      most = Math.max(most, cell.weight);
   }
   return most;
 }
@@ -65,7 +68,10 @@ function drawOverview(element, cards, matching) {
     `<b>${plain(shortened(set.names[cell.name], 100))}</b><br>${cell.statistic.name} ${number(cell.value)}` +
     (isBroken(cell) ? "" : `, ${number(Number(cell.ratio.toPrecision(2)))} × its median`) +
     `<br>${plain(set.slaves[cell.slave])}, ${set.axis} ${whole(cell.x)}`;
-  const x = Array.from({ length: columns + 1 }, (_, edge) => (set.buckets.start - 0.5 + edge * width) / set.ticks);
+  const x = Array.from(
+    { length: columns + 1 },
+    (_, edge) => (set.buckets.start - 0.5 + edge * width) / set.ticks,
+  );
   const cells = { type: "heatmap", x, y0: 0, dy: 1, showscale: false, hoverongaps: false, hoverinfo: "text" };
   cells.text = grid(text);
   const pitch = Math.max(2, Math.min(20, Math.floor(640 / rows.length)));
@@ -85,23 +91,41 @@ function drawOverview(element, cards, matching) {
   );
   const rings = lone.sort((one, other) => other.weight - one.weight).slice(0, 40);
   traces.push({
-    ...{ x: rings.map(({ at }) => (x[at] + x[at + 1]) / 2), y: rings.map(({ y }) => y), text: rings.map(text) },
-    ...{ mode: "markers", hoverinfo: "text", cliponaxis: false },
-    marker: { symbol: "circle-open", size: 15, color: rings.map((cell) => (isBroken(cell) ? page.broken : INK)) },
+    x: rings.map(({ at }) => (x[at] + x[at + 1]) / 2),
+    y: rings.map(({ y }) => y),
+    text: rings.map(text),
+    mode: "markers",
+    hoverinfo: "text",
+    cliponaxis: false,
+    marker: {
+      symbol: "circle-open",
+      size: 15,
+      color: rings.map((cell) => (isBroken(cell) ? page.broken : INK)),
+    },
   });
   const labelled = [...rows.keys()].filter((row) => row % Math.ceil(16 / pitch) === 0);
-  const labels = rowLabels(element, labelled.map((row) => set.names[matching[row * each].name]));
+  const labels = rowLabels(
+    element,
+    labelled.map((row) => set.names[matching[row * each].name]),
+  );
   draw(element, traces, {
     height: rows.length * pitch + 48,
-    margin: { l: labels.margin, r: 8, t: 8, b: 40 },
-    xaxis: { ...runAxis(set, cards.ranges.get(set) ?? [x[0], x.at(-1)]), title: { text: set.axis }, showgrid: false },
+    margin: { l: labels.margin, r: 16, t: 8, b: 40 },
+    xaxis: {
+      ...runAxis(set, cards.ranges.get(set) ?? [x[0], x.at(-1)]),
+      title: { text: set.axis },
+      showgrid: false,
+    },
     yaxis: { range: [rows.length - 0.5, -0.5], tickvals: labelled, ticktext: labels.text, showgrid: false },
     shapes: cards.mark === null ? [] : [upright(cards.mark)],
   });
   onZoom(element, (range) => cards.zoom(set, range));
   element.removeAllListeners("plotly_click");
   element.on("plotly_click", ({ points: [point] }) => {
-    const cell = Array.isArray(point.pointIndex) ? rows[point.pointIndex[0]][point.pointIndex[1]] : rings[point.pointIndex];
-    if (cell) later(cards, () => cards.show({ set: 0, name: cell.name, statistic: cell.statistic.name, x: cell.x }));
+    const cell = Array.isArray(point.pointIndex)
+      ? rows[point.pointIndex[0]][point.pointIndex[1]]
+      : rings[point.pointIndex];
+    if (cell)
+      later(cards, () => cards.show({ set: 0, name: cell.name, statistic: cell.statistic.name, x: cell.x }));
   });
 }

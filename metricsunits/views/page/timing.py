@@ -113,7 +113,7 @@ def latency(results: Results, check: Mapping[str, Any] | None) -> dict[str, Any]
     slow = {each["name"]: each for each in check["slow"]} if check else {}
     reasons = {each["name"]: each["reason"] for each in check["not_checked"]} if check else {}
     order = sorted(ranges, key=lambda name: (name not in slow, -ranges[name]["mean"] * ranges[name]["count"]))
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name in order[:_MOST_OPERATIONS]:
         fitted = ranges[name]
         rows.append(

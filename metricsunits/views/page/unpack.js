@@ -25,7 +25,8 @@ async function unpack(set) {
     for (let line = 0; line < lines; line++) offsets[line + 1] = offsets[line] + counts[line];
     const codes = new Uint16Array(points);
     for (let at = 0, code = 0; at < points; at++) {
-      code = codes[at] = (code + planes[width * points + at] + 256 * planes[(width + 1) * points + at]) & 65535;
+      code = codes[at] =
+        (code + planes[width * points + at] + 256 * planes[(width + 1) * points + at]) & 65535;
     }
     statistic.has = (name) => offsets[(name + 1) * set.slaves.length] > offsets[name * set.slaves.length];
     statistic.line = (name, slave) => {
