@@ -4,7 +4,6 @@ import importlib.util
 import inspect
 import linecache
 import os
-import pickle
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -13,8 +12,6 @@ from itertools import chain, count
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
-
-import cloudpickle
 
 from metricsunits.errors import MetricsUnitsError, RunError, UsageError
 from metricsunits.graph.session import describe
@@ -131,21 +128,3 @@ def graph_difference(theirs: Mapping[str, str], mine: Mapping[str, str], them: s
                 f"unit {name!r} is {theirs.get(name, 'absent')} {them}, but {mine.get(name, 'absent')} {me}"
             )
     return None
-
-
-class Briefing(NamedTuple):
-    """What a slave is told on joining."""
-
-    graph: dict[str, str]
-    params: bytes
-    recipe: Recipe | None
-
-    @classmethod
-    def pack(cls, workflow: Workflow, params: Mapping[str, Any], recipe: Recipe | None) -> bytes:
-        try:
-            return cloudpickle.dumps(cls(describe_graph(workflow), cloudpickle.dumps(dict(params)), recipe))
-        except Exception as error:
-            raise UsageError(f"cannot send the factory and its parameters to slaves: {error}") from error
-
-    def parameters(self) -> dict[str, Any]:
-        return pickle.loads(self.params)

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from metricsunits.cluster.briefing import Briefing
 from metricsunits.cluster.codec import Codec
 from metricsunits.cluster.driver import Controls, Driver
 from metricsunits.cluster.hooks import Hooks
@@ -16,7 +17,7 @@ from metricsunits.cluster.ledger import Ledger
 from metricsunits.cluster.links import Transport
 from metricsunits.cluster.master import Master
 from metricsunits.cluster.protocol import Settings
-from metricsunits.cluster.recipe import Briefing, Recipe, describe_graph
+from metricsunits.cluster.recipe import Recipe, describe_graph
 from metricsunits.cluster.snapshot import Snapshot, SnapshotWriter
 from metricsunits.errors import UsageError
 

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any
 
+from metricsunits.cluster.briefing import Briefing
 from metricsunits.cluster.codec import Codec
 from metricsunits.cluster.hooks import Hooks
 from metricsunits.cluster.protocol import PROTOCOL, Message
-from metricsunits.cluster.recipe import Briefing, Recipe, describe_graph, graph_difference
+from metricsunits.cluster.recipe import Recipe, describe_graph, graph_difference
 from metricsunits.errors import MetricsUnitsError, NoMoreJobs, RunError, UnitError
 from metricsunits.graph.session import describe, explain
 

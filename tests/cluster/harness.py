@@ -49,7 +49,8 @@ class Program(subprocess.Popen):
 
     def says(self, pattern):
         until(lambda: re.search(pattern, self.text) or self.poll() is not None)
-        assert (match := re.search(pattern, self.text)), self.text
+        match = re.search(pattern, self.text)
+        assert match, self.text
         return match
 
     def ends(self, code):

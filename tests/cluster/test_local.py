@@ -106,11 +106,14 @@ import metricsunits as mu
 
 FACTOR = 3
 
-class Triple(mu.Collector):
+class Multiple(mu.Collector):
     def run(self):
-        self.record("t", value=FACTOR * self.workflow["JobQueue"].item)
+        self.record("t", value=self.factor * self.workflow["JobQueue"].item)
 
 def create(count):
+    class Triple(Multiple):
+        factor = FACTOR
+
     workflow = mu.Workflow()
     queue = mu.JobQueue(workflow, range(count)).link_from(workflow.start_point)
     workflow.end_point.link_from(Triple(workflow).link_from(queue))

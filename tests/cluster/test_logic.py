@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import metricsunits as mu
 from metricsunits.cluster import hooks as hooks_module
+from metricsunits.cluster.briefing import Briefing
 from metricsunits.cluster.codec import Codec
 from metricsunits.cluster.framing import FrameReader, FramingError, frame
 from metricsunits.cluster.hooks import Hooks
@@ -18,7 +19,7 @@ from metricsunits.cluster.ledger import Ledger
 from metricsunits.cluster.links import ClockEstimate
 from metricsunits.cluster.master import Close, Master
 from metricsunits.cluster.protocol import MAX_BODY_BYTES, Message, Settings
-from metricsunits.cluster.recipe import Briefing, Recipe
+from metricsunits.cluster.recipe import Recipe
 from metricsunits.cluster.worker import Worker
 
 
