@@ -37,7 +37,7 @@ OFFLINE = {
     "WANDB_CONSOLE": "off",
 }
 NAMES, STEPS = 100, 10_000
-TENSORBOARD_STEPS = 2_000  # A million would take its writer and its reader minutes. Both are linear.
+TENSORBOARD_STEPS = 1_000  # A million would take its writer and its reader minutes. Both are linear.
 
 
 def mlp() -> tuple[nn.Module, torch.Tensor, torch.Tensor]:

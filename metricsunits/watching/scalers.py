@@ -36,6 +36,16 @@ class _Known:
         self.states, self.scale = scaler._per_optimizer_states, _scale_of(scaler)
         self.counted = _stepped(self.states)
 
+    def advance(self, scaler: Any) -> tuple[set[int], Any]:
+        """The ids of the optimizers that it was asked to step since the last call, and the scale in force."""
+        used, scale = _stepped(self.states) - self.counted, self.scale
+        updated = self.states is not scaler._per_optimizer_states
+        self.remember(scaler)
+        if not updated:
+            return used, self.scale
+        # With none used, that `update()` was the last step's, and came after it was closed.
+        return (used, scale) if used else (self.counted, self.scale)
+
 
 def _stepped(states: dict[int, Any]) -> set[int]:
     return {identity for identity, state in states.items() if state["stage"] is OptState.STEPPED}
@@ -70,11 +80,7 @@ class Scalers:
         """Whether an optimizer was kept from stepping, given the ids of those that ran, and the step's scale."""
         skipped, scale = False, None
         for scaler, known in list(self._known.items()) if self._known else ():
-            used, in_force = _stepped(known.states) - known.counted, known.scale
-            replaced = known.states is not scaler._per_optimizer_states
-            known.remember(scaler)
-            if not used or not replaced:  # The step is closed before `update()`, or was no update.
-                used, in_force = known.counted if replaced else used, known.scale
+            used, in_force = known.advance(scaler)
             used = used & self._identities
             known.ours |= bool(used)
             skipped |= not used <= called

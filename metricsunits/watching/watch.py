@@ -100,6 +100,7 @@ class Run:
         activations: bool,
     ) -> None:
         self._every, self._step = every, start_step + 1
+        self._names: tuple[str, ...] = ()
         self._guard = Guard()
         self._transfer = Transfer(self._guard)
         self._workflow = workflow = Workflow(name="watch")
@@ -146,8 +147,10 @@ class Run:
         try:
             self._tensors.close_step(step)
             if scalars:
+                if (names := tuple(scalars)) != self._names:  # Queued steps share one tuple.
+                    self._names = names
                 values, add = list(scalars.values()), self._scalars._add
-                call("scalars", self._transfer.with_numbers, values, add, step, tuple(scalars))
+                call("scalars", self._transfer.with_numbers, values, add, step, self._names)
             if self._transfer.waiting:
                 call("results from a device", self._transfer.run)
         finally:
