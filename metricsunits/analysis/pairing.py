@@ -89,7 +89,7 @@ def pairs_of(good: Tracks, bad: Tracks, kind: str) -> tuple[list[Pair], list[dic
             notes[kind, pair.name] = "the runs have no step of it in common"
     for number, label in enumerate(("good", "bad")):
         if most := max((pair.left_over[number] for pair in pairs), default=0):
-            notes["steps", f"{most:,} of the {label} run's {kind}s"] = f"only in the {label} run"
+            notes["steps", f"{most:,} of the {label} run's steps of {kind}s"] = f"only in the {label} run"
     return pairs, [{"kind": what, "name": name, "reason": reason} for (what, name), reason in notes.items()]
 
 

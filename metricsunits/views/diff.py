@@ -57,5 +57,5 @@ def print_diff(figures: Mapping[str, Any]) -> None:
     if left_out:
         say("Not compared:", "dim")
     for (kind, reason), names in left_out.items():
-        label = f"{kind}s" if names[1:] and kind != "steps" else kind
-        say(f"  {label} {listing(names, 6)}: {reason}", "dim")
+        label = "" if kind == "steps" else f"{kind}s " if names[1:] else f"{kind} "
+        say(f"  {label}{listing(names, 6)}: {reason}", "dim")

@@ -179,6 +179,22 @@ def test_a_failed_run_names_its_error(tmp_path):
     assert "no such shard" in found["message"]
 
 
+@pytest.mark.parametrize(
+    ("error", "head"),
+    [
+        ("ValueError: bad label", "The run failed on rank1 with ValueError: bad label;"),
+        ("RuntimeError: Connection closed by peer", "The run was killed on rank0,"),
+    ],
+)
+def test_the_rank_that_only_lost_its_peer_is_not_blamed(error, head):
+    writers = [
+        {"name": "rank0", "attempt": 0, "status": None},
+        {"name": "rank1", "attempt": 0, "status": "failed", "error": error},
+    ]
+    run = Run(slaves=("rank0", "rank1")).results(meta={"writers": writers}, complete=False)
+    assert only(run)["message"].startswith(head)
+
+
 def test_rows_that_were_not_written_are_a_warning():
     writers = [{"name": "local", "attempt": 0, "status": "complete", "rows_not_written": 1200}]
     assert only(Run().results(meta={"writers": writers}))["message"].startswith(

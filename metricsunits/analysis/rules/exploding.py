@@ -38,17 +38,11 @@ class _Growth(NamedTuple):
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     need_records(evidence, limits.steps + 1)
     weights = by_slave(evidence.weights)
-    # Losses come second, because a gradient can name a layer.
-    found = [
-        *(
-            each
-            for slave in evidence.gradients_by_slave
-            if (each := _gradients(evidence, slave, weights, limits))
-        ),
-    ] or [
-        *(each for tracks in weights.values() for each in _arrays(evidence, tracks, limits)),
-        *(each for track in _main_losses(evidence) if (each := _loss(evidence, track, weights, limits))),
-    ]
+    gradients = (_gradients(evidence, slave, weights, limits) for slave in evidence.gradients_by_slave)
+    arrays = (each for tracks in weights.values() for each in _arrays(evidence, tracks, limits))
+    losses = (_loss(evidence, track, weights, limits) for track in _main_losses(evidence))
+    # Gradients come first, because they can name a layer.
+    found = list(filter(None, gradients)) or [*arrays, *filter(None, losses)]
     if not found:
         yield from _among_neighbours(evidence, limits)
         return

@@ -1,22 +1,35 @@
 """`incomplete`: a run that did not stop cleanly, with each slave's last step and open span."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any
 
 import pyarrow.compute as pc
 
 from metricsunits.analysis.curves import natural
 from metricsunits.analysis.evidence import Evidence
-from metricsunits.analysis.rules.base import Finding, NotChecked, Rule
-from metricsunits.analysis.rules.words import at, count, listing, on
+from metricsunits.analysis.rules.base import Finding, NotChecked, Rule, Severity
+from metricsunits.analysis.rules.words import at, count, on, whom
 from metricsunits.store.attempts import current
 
 
 @dataclass(frozen=True)
 class Thresholds:
     """This rule has none."""
+
+
+_LOST_PEER = re.compile(
+    r"connection (closed|reset)|broken pipe|gloo|nccl|Dist(Backend|Network|Store)Error", re.I
+)
+_ADVICE = {
+    "failed": "Fix that error; the run's log has the traceback.",
+    "interrupted": "Start it again in the same folder to add an attempt.",
+    "killed or live": "If it has ended, look for an out-of-memory kill or a time limit in the scheduler's log.",
+    "damaged": "Copy the run folder again, whole.",
+}
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
@@ -31,60 +44,49 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     if results.complete:
         return
     attempt = max((each.get("attempt") or 0 for each in writers), default=0)
-    unclean = [
-        each for each in writers if each.get("attempt") == attempt and each.get("status") != "complete"
-    ]
-    # The first to fail is the cause; the others fail for the loss of it. One that was killed could not say so.
-    unclean.sort(key=lambda each: (each.get("status") is not None, each.get("stopped_ns") or 0))
+    status, culprits, head = _ending([each for each in writers if each.get("attempt") == attempt])
     slaves = _last_signs(evidence, attempt)
-    status = unclean[0].get("status") if unclean else None
-    alike = [each.get("name") for each in unclean if each.get("status") == status]
-    if status == "failed":
-        alike = alike[:1]
-    where = on(alike) if len(alike) < sum(each.get("attempt") == attempt for each in writers) else ""
-    error = (
-        " ".join(str(unclean[0].get("error") or "an error").split())[:300].rstrip(".") if unclean else None
-    )
-    if status == "failed":
-        head, advice = (
-            f"The run failed{where} with {error}",
-            "Fix that error; the run's log has the traceback.",
-        )
-    elif status == "interrupted":
-        head, advice = (
-            f"The run was interrupted{where}",
-            "Start it again in the same folder to add an attempt.",
-        )
-    elif writers and not unclean:
-        head, advice = "Part of the record is damaged or missing", "Copy the run folder again, whole."
-    else:
-        head = f"The run was killed{where}, or is still running"
-        advice = "If it has ended, look for an out-of-memory kill or a time limit in the scheduler's or kernel's log."
-    crowd = Counter((each["step"], each["open_span"]) for each in slaves.values())
-    order = sorted(
-        slaves,
-        key=lambda name: (
-            name not in alike,
-            crowd[slaves[name]["step"], slaves[name]["open_span"]],
-            slaves[name]["step"] or 0,
-            natural(name or ""),
-        ),
-    )
-    states: dict[str, list[str | None]] = {}
+    crowd = Counter(map(_state, slaves.values()))
+
+    def suspicion(name: str | None) -> tuple[Any, ...]:
+        """In a hang, the one to look at is elsewhere than the crowd, or behind it."""
+        return name not in culprits, crowd[_state(slaves[name])], slaves[name]["step"] or 0, natural(name)
+
+    order = sorted(slaves, key=suspicion)
+    alike: dict[str, list[str | None]] = {}
     for name in order:
-        states.setdefault(_state(slaves[name]), []).append(name)
-    parts = [
-        f"{'it' if names in (['local'], [None]) else listing(names)} {state}"
-        for state, names in states.items()
-    ]
+        alike.setdefault(_state(slaves[name]), []).append(name)
+    parts = [f"{whom(names) or 'it'} {state}" for state, names in alike.items()]
     message = "; ".join([head, *parts[:4], *(["the figures list the rest"] if parts[4:] else [])])
-    figures = {"status": status, "error": error if status == "failed" else None}
-    figures |= {"slaves": [{"slave": name, **slaves[name]} for name in order]}  # type: ignore[dict-item]
-    first = slaves[order[0]] if order else {}
+    places = [{"slave": name, **slaves[name]} for name in order]
+    place = {key: places[0][key] for key in ("slave", "step", "job")} if places else {}
+    severity: Severity = "critical" if status == "failed" else "warning"
     yield Finding(
-        "incomplete", "critical" if status == "failed" else "warning", message, advice, figures,
-        slave=order[0] if order else None, step=first.get("step"), job=first.get("job"),
-    )  # fmt: skip
+        "incomplete", severity, message, _ADVICE[status], {"status": status, "slaves": places}, **place
+    )
+
+
+def _ending(writers: list[dict[str, Any]]) -> tuple[str, list[str | None], str]:
+    """How the last attempt ended, on which slaves that began, and the same in words."""
+
+    def blame(writer: dict[str, Any]) -> tuple[int, int]:
+        # When one rank fails the launcher kills the others, and when one is killed the others fail.
+        own_fault = writer.get("status") == "failed" and not _LOST_PEER.search(str(writer.get("error")))
+        return 0 if own_fault else 2 if writer.get("status") else 1, writer.get("stopped_ns") or 0
+
+    unclean = sorted((each for each in writers if each.get("status") != "complete"), key=blame)
+    if writers and not unclean:
+        return "damaged", [], "Part of the record is damaged or missing"
+    status = unclean[0].get("status") if unclean else None
+    names = [each.get("name") for each in unclean if each.get("status") == status]
+    names = names[:1] if status == "failed" else names
+    where = on(names) if len(names) < len(writers) else ""
+    if status == "failed":
+        error = shorten(str(unclean[0].get("error") or "an error"), 300, placeholder=" [cut]").rstrip(".")
+        return "failed", names, f"The run failed{where} with {error}"
+    if status == "interrupted":
+        return "interrupted", names, f"The run was interrupted{where}"
+    return "killed or live", names, f"The run was killed{where}, or is still running"
 
 
 def _state(last: dict[str, Any]) -> str:
@@ -109,18 +111,11 @@ def _last_signs(evidence: Evidence, attempt: int) -> dict[str | None, dict[str, 
     spans = current(evidence.results, "spans", columns)
     is_open = pc.is_null(spans["end_ns"])
     closed = spans.filter(pc.invert(is_open))
-    for kind, column in (("step", "step"), ("unit", "job")):
-        done = closed.filter(pc.equal(closed["kind"], kind)).group_by("slave").aggregate([(column, "max")])
-        for row in done.to_pylist():
-            note(row["slave"], **{column: row[f"{column}_max"]})
-    for row in (
-        closed.filter(pc.equal(closed["kind"], "unit"))
-        .group_by("slave")
-        .aggregate([("step", "max")])
-        .to_pylist()
-    ):
-        if slaves[row["slave"]]["step"] is None:  # A graph with no collector but its Timeline.
-            note(row["slave"], step=row["step_max"])
+    ends = closed.group_by(["slave", "kind"]).aggregate([("step", "max"), ("job", "max")]).to_pylist()
+    for row in (row for row in ends if row["kind"] in ("step", "unit")):
+        # A unit's step may be unfinished, so it serves only where nothing else gives one.
+        counts = row["kind"] == "step" or slaves.get(row["slave"], {}).get("step") is None
+        note(row["slave"], step=row["step_max"] if counts else None, job=row["job_max"])
     for span in spans.filter(is_open).sort_by("start_ns").to_pylist():
         if span["attempt"] in (attempt, None):
             note(span["slave"])

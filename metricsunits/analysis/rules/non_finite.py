@@ -1,13 +1,15 @@
 """`non-finite`: the first NaN or inf, in the order in which a step computes things."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from metricsunits.analysis.curves import natural
 from metricsunits.analysis.evidence import Evidence, Updates, by_slave, change, norm, union
-from metricsunits.analysis.rules.base import Finding, NotChecked, Rule
+from metricsunits.analysis.rules.base import Finding, NotChecked, Rule, Severity
 from metricsunits.analysis.rules.words import at, on, whom
 from metricsunits.analysis.tracks import Track
 
@@ -45,6 +47,10 @@ class _Hit(NamedTuple):
     def when(self) -> np.ndarray:
         return self.track.when[self.rows]
 
+    @property
+    def place(self) -> dict[str, Any]:
+        return self.track.place(self.rows[self.when.argmin()])
+
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     tracks = [*evidence.arrays, *evidence.scalars]
@@ -54,9 +60,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     if not hits:
         return
     # A NaN that went away is not the cause of a later one that stays.
-    timeline = union(track.when for track in {hit.track.slave: hit.track for hit in hits}.values())
-    timeline = union([timeline, *(hit.track.when for hit in hits)])
-    clean = np.setdiff1d(timeline, union(hit.when for hit in hits))
+    clean = np.setdiff1d(union(hit.track.when for hit in hits), union(hit.when for hit in hits))
     spoilt = [hit.when.min() for hit in hits if hit.stage == _WEIGHT]
     before = clean[clean < min(spoilt)] if spoilt else clean[:0]
     split = before[-1] if len(before) else np.iinfo(np.int64).min
@@ -104,7 +108,7 @@ def _bad_scalars(evidence: Evidence) -> Iterator[_Hit]:
 
 
 def _unexcused(evidence: Evidence, hits: list[_Hit], limits: Thresholds) -> list[_Hit]:
-    """Less the steps that a loss scaler skipped, and the infs in outputs that harmed nothing, as masks do."""
+    """Less the steps that a loss scaler skipped, and the infs that an output has from the start without harm."""
     skipped = {slave: _skipped(evidence, slave, hits, limits) for slave in {hit.track.slave for hit in hits}}
     hits = [
         hit
@@ -112,8 +116,9 @@ def _unexcused(evidence: Evidence, hits: list[_Hit], limits: Thresholds) -> list
         else hit.keep(~np.isin(hit.track.step[hit.rows], skipped[hit.track.slave]))
         for hit in hits
     ]
+    harm = min((hit.when.min() for hit in hits if hit.stage != _OUTPUT and len(hit.rows)), default=None)
     for number, hit in enumerate(hits):
-        if hit.stage == _OUTPUT and len(hit.rows) and hit.rows[0] == 0 and not hit.is_nan[0]:
+        if hit.stage == _OUTPUT and 0 in hit.rows[:1] and hit.when[0] != harm:
             hits[number] = hit.keep(hit.is_nan)
     return [hit for hit in hits if len(hit.rows)]
 
@@ -153,51 +158,46 @@ def _cause_first(evidence: Evidence, hit: _Hit) -> tuple[int, int, int]:
     return int(hit.when[first]), hit.stage, evidence.stored_order(hit.track, hit.rows[first])
 
 
+def _origin(together: list[_Hit]) -> list[_Hit]:
+    """The first bad track on each slave that has it. The slave with the most bad tracks comes first."""
+    counts = Counter(hit.track.slave for hit in together)
+    name = min(together, key=lambda hit: -counts[hit.track.slave]).track.name
+    twins = (hit for hit in together if hit.track.name == name)
+    return sorted(twins, key=lambda hit: (-counts[hit.track.slave], natural(hit.track.slave)))
+
+
 def _finding(evidence: Evidence, hits: list[_Hit], slaves: set[str | None]) -> Finding:
     keys = {hit.track: _cause_first(evidence, hit) for hit in hits}
     hits = sorted(hits, key=lambda hit: keys[hit.track])
-    together = [hit for hit in hits if keys[hit.track][:2] == keys[hits[0].track][:2]]
-    # The slave on which it started has the most bad tracks at that stage.
-    counts = {slave: len(mine) for slave, mine in by_slave(hit.track for hit in together).items()}
-    first = next(hit for hit in together if counts[hit.track.slave] == max(counts.values()))
-    twins = sorted(
-        (hit for hit in together if hit.track.name == first.track.name), key=lambda h: h.track.slave or ""
-    )
-    first = next(hit for hit in twins if counts[hit.track.slave] == max(counts.values()))
-    row = int(first.when.argmin())
-    place, value = first.track.place(first.rows[row]), "NaN" if first.is_nan[row] else "inf"
-    where = on((hit.track.slave for hit in twins), slaves)
-    message = (
-        f"{value if value == 'NaN' else 'An inf'} first appeared in {first.track.name}{where}{at(place)}"
-    )
-    figures = {
+    origin = _origin([hit for hit in hits if keys[hit.track][:2] == keys[hits[0].track][:2]])
+    first, names = origin[0], {hit.track.name for hit in hits}
+    place, is_nan = first.place, first.is_nan[first.when.argmin()]
+    where = on((hit.track.slave for hit in origin), slaves)
+    message = f"{'NaN' if is_nan else 'An inf'} first appeared in {first.track.name}{where}{at(place)}"
+    figures: dict[str, Any] = {
         "name": first.track.name,
-        "value": value,
-        "arrays_and_scalars": len({h.track.name for h in hits}),
+        "value": "NaN" if is_nan else "inf",
+        "spread_to": len(names) - 1,
     }
     lasting = any(hit.rows[-1] == len(hit.track) - 1 for hit in hits if hit.stage != _SCALAR)
-    weights = [hit for hit in hits if hit.stage == _WEIGHT]
-    if weights:
-        # The first weight of each slave, and of those the last to be reached.
-        reached = {hit.track.slave: hit for hit in reversed(weights)}
+    reached = {hit.track.slave: hit for hit in reversed(hits) if hit.stage == _WEIGHT}  # Each slave's first.
+    updates = evidence.updates.get(first.track.slave)
+    if reached:
         last = max(reached.values(), key=lambda hit: keys[hit.track])
-        until = last.track.place(last.rows[last.when.argmin()])
-        figures |= {"reached_weights_at": until["step"], "slaves": sorted(reached, key=str)}
-        who = whom(reached, slaves)
-        at_once = len({keys[hit.track][0] for hit in reached.values()}) == 1
-        if first.stage != _WEIGHT or len(reached) > len(twins):
-            when = at(until, "at" if at_once else "by")
+        figures |= {"reached_weights_at": last.place["step"], "slaves": sorted(reached, key=natural)}
+        who, moments = whom(reached, slaves), {keys[hit.track][0] for hit in reached.values()}
+        if first.stage != _WEIGHT or len(reached) > len(origin):
+            when = at(last.place, "at" if len(moments) == 1 else "by")
             message += f", and reached the weights{who and ' of ' + who}"
-            message += " in that step" if keys[last.track][0] == keys[first.track][0] else when
-        elif others := len({hit.track.name for hit in hits}) - 1:
-            message += f", and spread to {others:,} more of the recorded values"
+            message += " in that step" if moments == {keys[first.track][0]} else when
+        elif len(names) > 1:
+            message += f", and spread to {len(names) - 1:,} more of the recorded values"
+    elif updates and updates.skipped[updates.step == place["step"]].any():
+        message += ", and the loss scaler then skipped update after update"
     elif not lasting:
         message += ", and went away" + (" without reaching the weights" if evidence.weights else "")
-    updates = evidence.updates.get(first.track.slave)
-    if updates and not weights and updates.skipped[updates.step == place["step"]].any():
-        message += ", and the loss scaler then skipped update after update"
-    severity = "critical" if weights or lasting else "warning"
-    return Finding("non-finite", severity, message, _ADVICE[first.stage], figures, **place)  # type: ignore[arg-type]
+    severity: Severity = "critical" if reached or lasting else "warning"
+    return Finding("non-finite", severity, message, _ADVICE[first.stage], figures, **place)
 
 
 RULE = Rule("non-finite", Thresholds, check)

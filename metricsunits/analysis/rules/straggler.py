@@ -148,7 +148,7 @@ def _worst_stretch(behind: np.ndarray, limits: Thresholds) -> tuple[int, slice]:
 
 def _rotating(behind: np.ndarray, lead: np.ndarray, limits: Thresholds) -> Iterator[Finding]:
     held = behind.any(axis=0)
-    if held.sum() >= max(limits.persistence * len(held), limits.steps):
+    if held.sum() >= max(limits.persistence * held.size, limits.steps):
         delay = float(np.median(lead.max(axis=0)[held]))
         message = (
             f"In {held.mean():.0%} of the steps some slave is about {duration(delay)} behind, "
