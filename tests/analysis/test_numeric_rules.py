@@ -127,6 +127,11 @@ def test_a_layer_that_stops_is_found_but_not_a_rate_that_ends_at_zero():
     assert findings(freeze(Run(), since(40)).set("updates", {"step": since(40)}, lr=0.0)) == []
 
 
+def test_an_array_that_converged_to_the_last_bit_has_not_stopped():
+    run = Run().set("arrays", {"attr": GRADIENTS}, l2=lambda row: max(0.6 ** row["step"], 1e-7))
+    assert findings(freeze(run, since(30), unit="head")) == []
+
+
 def test_an_array_that_moves_only_in_unrecorded_steps_is_not_frozen():
     assert findings(veles(a=([0] * 20, range(5, 25)))) == []
     assert only(veles(a=([0] * 20, [5] * 20), b=([1] * 20, [5] * 20)))["rule"] == "frozen"

@@ -116,7 +116,15 @@ def _still(
     enough = limits.steps if moved < 0 else max(limits.stopped_steps, len(track) // 4)
     if len(rows) < enough or (moved >= 0 and latest is None) or is_redundant(evidence, track):
         return None
+    if moved >= 0 and _faded(evidence.gradient_of(track), track.tick[moved]):
+        return None
     return _Still(track, int(rows[0]), len(rows), moved < 0)
+
+
+def _faded(gradient: Track | None, last_move: int) -> bool:
+    """Whether the gradient had died down by the last move, as at convergence."""
+    sizes = norm(gradient)[gradient.tick <= last_move] if gradient else ()
+    return bool(len(sizes) and sizes[-1] < 1e-3 * np.max(sizes))
 
 
 def _cause(evidence: Evidence, still: _Still) -> str:

@@ -73,7 +73,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     names = list(dict.fromkeys(each.unit.track.key[1] for each in faint))
     where = on((each.unit.track.slave for each in faint), {each.slave for each in evidence.arrays})
     message = (
-        f"The {signal} vanishes in {listing([place['unit'], *names])}{where}{at(place, 'from')}: "
+        f"The {signal} vanishes in {'units' if names[1:] else 'unit'} {listing([place['unit'], *names])}{where}{at(place, 'from')}: "
         f"{late:.2g} for {track.name}, against {reference:.2g} {compared_with}"
     )
     figures = {"units": names, "signal": signal, "value": late, "reference": reference}
