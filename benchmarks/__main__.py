@@ -1,0 +1,38 @@
+"""Run every benchmark, or the named ones, each in a process of its own."""
+
+import platform
+import subprocess
+import sys
+from importlib.metadata import version
+
+import psutil
+
+ALL = [
+    "kernel",
+    "peers",
+    "startup",
+    "scale",
+    "cluster",
+    "spans",
+    "system",
+    "readers",
+    "report",
+    "latency",
+    "zoo",
+]
+PACKAGES = ["numpy", "numba", "pyarrow", "twisted", "torch", "wandb", "tensorboard"]
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or ALL
+    if unknown := set(chosen) - set(ALL):
+        sys.exit(f"there is no benchmark {', '.join(sorted(unknown))}; there are {', '.join(ALL)}")
+    print(
+        f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores, Python {platform.python_version()}"
+    )
+    print(", ".join(f"{package} {version(package)}" for package in PACKAGES))
+    failed = []
+    for name in chosen:
+        print(f"\n== {name}", flush=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+            failed.append(name)
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
