@@ -14,7 +14,7 @@ class Case:
     models: tuple[str, ...] = ("mlp", "cnn", "transformer")
     optimizers: tuple[str, ...] = ("sgd", "adam")
     variants: int = 3  # How many combinations of model and optimizer one seed runs.
-    quick: bool = False  # In the subset for CI. None of those depends on a quiet machine.
+    quick: bool = False  # In the subset that the tests run.
     fatal: bool = False  # It kills its processes, so it comes last.
     name: str = field(init=False)
 

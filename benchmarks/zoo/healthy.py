@@ -132,7 +132,7 @@ def ranks_that_differ_by_design(t):
     t.shares_gradients = False
 
 
-@case(ranks=2, models=("mlp", "transformer"), variants=2, quick=True)
+@case(ranks=2, models=("mlp", "transformer"), variants=2)
 def shards(t):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard

@@ -34,12 +34,14 @@ def _ranks_as_nodes(results: mu.Results) -> mu.Results:
     return mu.Results({"system": {**columns, "node": both["name"], "dimension": dimension}})
 
 
-def score(folder: Path) -> list[Verdict]:
+def score(folder: Path, thresholds: dict[str, float] | None = None) -> list[Verdict]:
     verdicts = []
     for path in sorted(folder.glob(f"*/{EXPECTED}")):
         results = mu.load(path.parent)
         if path.parent.name.startswith("node_"):
             results = _ranks_as_nodes(results)
-        warnings = [each for each in mu.diagnose(results)["findings"] if each["severity"] != "info"]
+        warnings = [
+            each for each in mu.diagnose(results, thresholds)["findings"] if each["severity"] != "info"
+        ]
         verdicts.append(Verdict(f"{folder.name}/{path.parent.name}", json.loads(path.read_text()), warnings))
     return verdicts

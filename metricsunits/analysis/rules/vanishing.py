@@ -72,8 +72,9 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     place = track.place(min(int(lively.max(initial=-1)) + 1, len(track) - 1))
     names = list(dict.fromkeys(each.unit.track.key[1] for each in faint))
     where = on((each.unit.track.slave for each in faint), {each.slave for each in evidence.arrays})
+    subject = f"{'units' if names[1:] else 'unit'} {listing([place['unit'], *names])}"
     message = (
-        f"The {signal} vanishes in {'units' if names[1:] else 'unit'} {listing([place['unit'], *names])}{where}{at(place, 'from')}: "
+        f"The {signal} vanishes in {subject}{where}{at(place, 'from')}: "
         f"{late:.2g} for {track.name}, against {reference:.2g} {compared_with}"
     )
     figures = {"units": names, "signal": signal, "value": late, "reference": reference}
