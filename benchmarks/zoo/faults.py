@@ -227,7 +227,7 @@ def one_rank_slows_down(t):
 
 @case(ranks=2, variants=2)
 def one_rank_stalls_before_the_model(t):
-    """Where DDP then broadcasts buffers from that rank, both spend the time in one span, and this is missed."""
+    """Where DDP then broadcasts buffers, both ranks spend the time in one span, and this is missed."""
     t.on("forward", lambda: time.sleep(DELAY), later=True)
     return expect("straggler", step=t.at, within=3, slave=t.slave, cause="compute")
 

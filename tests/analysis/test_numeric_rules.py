@@ -239,6 +239,11 @@ def test_a_zero_initialised_bias_under_warm_up_does_not_explode():
     assert findings(veles(a=([0.1] * 2000, [50] * 2000), bias=(deltas, deltas.cumsum()))) == []
 
 
+def test_an_array_that_grew_from_zero_explodes_only_when_its_update_does():
+    deltas = np.array([0.01] * 50 + [0.01 * 4.0**power for power in range(1, 21)])
+    assert place(only(veles(bias=(deltas, deltas.cumsum()))))[::2] == ("exploding", "bias", 51)
+
+
 def test_a_spike_in_everything_is_one_finding_on_the_rank_whose_loss_leapt():
     run = Run(slaves=RANKS).set("arrays", {"attr": GRADIENTS, "step": 60}, l2=500.0)
     assert "on every rank" in only(run)["message"]

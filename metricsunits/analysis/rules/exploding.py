@@ -150,7 +150,9 @@ def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iter
             continue
         changes = np.nan_to_num(change(signal.track)[signal.rows])
         if changes[-limits.steps :].min() > limits.array_factor * changes[:half].max() > 0:
-            onset, before = _onset(values, len(values) - 1, float(values[:_OPENING].max()))
+            # The update tells when it began: the norm of an array that starts at zero rises all along.
+            onset, _ = _onset(changes, len(changes) - 1, float(np.median(changes[:half])))
+            before = float(values[max(onset - 1, 0)])
             yield _Growth(
                 signal, onset, before, float(values.max()), values[-1], f"The norm of {signal.track.name}"
             )
