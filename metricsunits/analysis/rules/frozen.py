@@ -123,7 +123,7 @@ def _still(
 
 def _faded(gradient: Track | None, last_move: int) -> bool:
     """Whether the gradient had died down by the last move, as at convergence."""
-    sizes = norm(gradient)[gradient.tick <= last_move] if gradient else ()
+    sizes = norm(gradient)[gradient.tick <= last_move] if gradient else np.zeros(0)
     return bool(len(sizes) and sizes[-1] < 1e-3 * np.max(sizes))
 
 
