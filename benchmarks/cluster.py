@@ -147,7 +147,7 @@ def main(folder):
     write_key(folder / "key")
     run = functools.partial(measure, folder)
     for name, slaves, key in (("a socket pair", 1, None), ("TLS", 0, folder / "key")):
-        rounds = [(bare_round_trip(key), *run(slaves, jobs=3100, first=100)[:2]) for _ in range(3)]
+        rounds = [(bare_round_trip(key), *run(slaves, jobs=3100, first=100)[:2]) for _ in range(5)]
         bare, job, cpu = map(statistics.median, zip(*rounds, strict=True))
         detail = (
             f"{1 / job:,.0f} against {1 / bare:,.0f} a second; {cpu * 1e6:.0f} µs of the master's CPU a job"
@@ -164,7 +164,7 @@ def main(folder):
     report("two slaves against one, 50 ms CPU-bound jobs", one / two, at_least=1.7)
 
     for name, slaves in (("a socket pair", 1), ("TLS", 0)):
-        small, large = (run(slaves, jobs=4, first=1, megabytes=size)[0] for size in (64, 256))
+        small, large = (run(slaves, jobs=6, first=1, megabytes=size)[0] for size in (64, 256))
         detail = f"{256 / large:.0f} MB/s"
         report(
             f"time of a 256 MB payload against a 64 MB one, {name}", large / small, at_most=6, detail=detail
@@ -174,12 +174,12 @@ def main(folder):
     report("32 slaves with 100 ms sleeping jobs, share of time busy", 100 * 0.1 / 32 / job, "%", at_least=90)
 
     few = run(2, jobs=4000, first=400, arrays=1)[1]
-    _, many, (early, late) = run(2, jobs=20_000, first=2000, arrays=250)
+    _, many, (early, late) = run(2, jobs=40_000, first=4000, arrays=250)
     report("the master's CPU per array row, journal included", (many - few) / 249 * 1e6, " µs")
     for name, column in (("the master", "master"), ("a slave", "one")):
         detail = f"{early[column] >> 20} to {late[column] >> 20} MB"
         report(
-            f"memory of {name}, job 20,000 against 2,000 (250 rows each)",
+            f"memory of {name}, job 40,000 against 4,000 (250 rows each)",
             late[column] / early[column],
             detail=detail,
         )

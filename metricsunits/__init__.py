@@ -7,7 +7,7 @@ first use, so that `import metricsunits` loads no heavy library.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from metricsunits._version import __version__ as __version__
 
 _HOMES = {
     "errors": (

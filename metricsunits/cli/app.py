@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from metricsunits import __version__
+from metricsunits._version import __version__
 from metricsunits.cli import commands
 from metricsunits.errors import FormatError, MetricsUnitsError, UsageError
 from metricsunits.views.text import printable

@@ -7,9 +7,12 @@ from types import FunctionType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from metricsunits.cluster.recipe import Built
 from metricsunits.graph.unit import Unit
+
+_LARGE_BYTES = 1 << 20
 
 
 def receivers_unit(name: str) -> Unit:
@@ -49,16 +52,36 @@ class Codec:
         _Pickler(file, self).dump(value)
 
     def loads(self, data: Any) -> Any:
-        return _Unpickler(io.BytesIO(data), self).load()
+        return _Unpickler(io.BytesIO(data) if len(data) < _LARGE_BYTES else _Reader(data), self).load()
+
+
+def _reduce_array(array: np.ndarray) -> Any:
+    """NumPy's own form for protocol 5 keeps an array read-only, and NumPy 1 cannot read that of NumPy 2."""
+    if array.nbytes >= _LARGE_BYTES and array.dtype.kind in "biufc" and array.flags.carray:
+        return np.ndarray, (array.shape, array.dtype, pickle.PickleBuffer(array.data))  # Two copies fewer.
+    return array.__reduce_ex__(4)
+
+
+class _Reader(io.RawIOBase):
+    """Reads a buffer in place, where `BytesIO` would first copy it."""
+
+    def __init__(self, data: Any) -> None:
+        self._rest = memoryview(data)
+
+    def readinto(self, target: Any) -> int:
+        size = min(len(target), len(self._rest))
+        target[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
 
 
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: Any, codec: Codec) -> None:
-        # With protocol 5, a read-only array would arrive read-only.
-        super().__init__(file, protocol=4)
+        super().__init__(file, protocol=5)
         self._codec = codec
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is np.ndarray:
+            return _reduce_array(obj)
         codec = self._codec
         if isinstance(obj, Unit) and obj._node.session is codec.workflow._node.session:
             return receivers_unit, (codec.key(obj),)
@@ -72,7 +95,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, codec: Codec) -> None:
+    def __init__(self, file: Any, codec: Codec) -> None:
         super().__init__(file)
         self._codec = codec
 

@@ -4,6 +4,7 @@ The calls are coroutines, so Dask runs them on the worker's event loop and they 
 """
 
 import asyncio
+import queue
 import threading
 import time
 from contextlib import suppress
@@ -41,7 +42,7 @@ class _Slave:
     """One run's slave on one worker. It outlives a mailbox, as a remote slave outlives a connection."""
 
     def __init__(self, key: tuple[str, str], timeout: float) -> None:
-        self.serving = Serving(Worker(), owns_process=False)
+        self.serving = Serving(Worker(), queue.SimpleQueue(), owns_process=False)
         self.mailbox: _Mailbox | None = None
         self.silence = 0.0
         self._key = key

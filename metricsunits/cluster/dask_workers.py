@@ -6,6 +6,7 @@ pinned to a dead worker. Here the master alone decides what is lost and what is 
 
 import asyncio
 import logging
+import queue
 import time
 import uuid
 from concurrent.futures import Future
@@ -13,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from metricsunits.cluster import dask_slave
-from metricsunits.cluster.links import Broken, Closed, Link, Opened, Post, Received, Transport
+from metricsunits.cluster.links import Broken, Closed, Event, Inbox, Link, Opened, Post, Received, Transport
 from metricsunits.cluster.protocol import BEAT_SECONDS, Message, Settings
 from metricsunits.errors import RunError, UsageError, import_extra
 from metricsunits.graph.session import describe
@@ -104,13 +105,14 @@ class DaskWorkers(Transport):
         if self._client.status != "running" or self._client.asynchronous:
             raise UsageError("dask= takes an open Client made without asynchronous=True, or an address")
 
-    def start(self, post: Post) -> int:
-        self._post = post
+    def start(self) -> tuple[Inbox, int]:
+        events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._post = events.put
         workers = len(self._client.nthreads())
         if not workers:
             _log.info("waiting for Dask workers")
         self._watching = asyncio.run_coroutine_threadsafe(self._watch(), self._client.loop.asyncio_loop)
-        return workers
+        return events, workers
 
     def poll(self, *, replace: bool) -> None:
         if self._client.status == "closed":

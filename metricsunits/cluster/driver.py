@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from metricsunits.cluster.links import Broken, Closed, Event, Link, Opened, Received, Transport
+from metricsunits.cluster.links import Broken, Closed, Event, Inbox, Link, Opened, Received, Transport
 from metricsunits.cluster.master import Master, Send
 from metricsunits.cluster.snapshot import SnapshotWriter
 from metricsunits.errors import RunError
@@ -41,19 +41,17 @@ class Driver:
         self,
         session: Session,
         transport: Transport,
+        events: Inbox,
         controls: Controls,
         snapshots: SnapshotWriter | None,
         snapshot_interval: float,
     ) -> None:
         self._session, self._transport, self._controls = session, transport, controls
         self._snapshots, self._interval = snapshots, snapshot_interval
-        self._events: queue.SimpleQueue[Event | float] = queue.SimpleQueue()
+        self._events = events
         self._links: set[Link] = set()
         self._next_tick = self._next_snapshot = 0.0
         self._between_events = True
-
-    def post(self, event: Event) -> None:
-        self._events.put(event)
 
     def run(self, master: Master, total_jobs: int | None) -> None:
         """Drive `master` to the end of its run, and raise if that end was not clean."""

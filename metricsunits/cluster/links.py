@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from metricsunits.cluster.protocol import Message
 
@@ -70,6 +70,15 @@ Event: TypeAlias = Opened | Received | Closed | Broken
 Post: TypeAlias = Callable[[Event], None]
 
 
+class Inbox(Protocol):
+    """Where a main loop waits for events: a `queue.SimpleQueue`, or a `Pump`."""
+
+    def put(self, event: Any, /) -> None: ...
+
+    def get(self, *, timeout: float | None = None) -> Any:
+        """Raises `queue.Empty` when the time is up."""
+
+
 class Transport:
     """Brings slaves to a master."""
 
@@ -77,8 +86,8 @@ class Transport:
     # build it ends the run; a stranger that cannot is only turned away.
     starts_slaves = True
 
-    def start(self, post: Post) -> int:
-        """Begin to post events. Returns how many slaves are expected at once."""
+    def start(self) -> tuple[Inbox, int]:
+        """Begin. Returns where the events arrive, and how many slaves are expected at once."""
         raise NotImplementedError
 
     def poll(self, *, replace: bool) -> None:

@@ -5,10 +5,10 @@ import socket
 from typing import Any
 
 from metricsunits.cluster.keys import Key
-from metricsunits.cluster.links import Event, Opened, Post, Transport
+from metricsunits.cluster.links import Event, Inbox, Opened, Transport
 from metricsunits.cluster.protocol import Message
+from metricsunits.cluster.pump import Pump
 from metricsunits.cluster.tls import SecureWire, parse_address, secure_factory
-from metricsunits.cluster.wire import in_reactor, reactor
 from metricsunits.errors import UsageError
 
 _log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _MAX_REFUSALS_LOGGED = 100
 
 class _Guest(SecureWire):
     def __init__(self, listener: "Listener", address: Any) -> None:
-        super().__init__(f"{address.host}:{address.port}", listener._post)
+        super().__init__(f"{address.host}:{address.port}", listener._pump, listener._post)
         self._listener, self._host = listener, address.host
         self.token = ""
 
@@ -60,20 +60,20 @@ class Listener(Transport):
             raise UsageError(f"cannot listen on {address}: {getattr(error, 'strerror', error)}") from error
         self._address = f"{address.strip().rpartition(':')[0]}:{self._socket.getsockname()[1]}"
 
-    def start(self, post: Post) -> int:
-        self._post_on = post
-        listening, factory = self._socket, secure_factory(self._key, self._admit, client=False)
+    def start(self) -> tuple[Inbox, int]:
+        self._pump = pump = Pump()
+        listening, factory = self._socket, secure_factory(pump, self._key, self._admit, client=False)
         listening.setblocking(False)
-        self._port = in_reactor(
-            lambda: reactor().adoptStreamPort(listening.fileno(), listening.family, factory)
+        self._port = pump.wait_for(
+            lambda: pump.reactor.adoptStreamPort(listening.fileno(), listening.family, factory)
         )
         _log.info("listening on %s", self._address)
-        return 0
+        return pump, 0
 
     def _post(self, event: Event) -> None:
         if isinstance(event, Opened):
             self._unverified.pop(event.link, None)
-        self._post_on(event)
+        self._pump.put(event)
 
     def _admit(self, address: Any) -> _Guest:
         # The oldest makes way, so that silent connections can neither use up descriptors nor lock slaves out.
@@ -98,5 +98,6 @@ class Listener(Transport):
                 guest.hang_up("the run is over")
 
         if self._port:
-            in_reactor(shut)
+            self._pump.call(shut)
+            self._pump.close()
         self._socket.close()

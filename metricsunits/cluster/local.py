@@ -15,8 +15,9 @@ from contextlib import suppress
 
 import psutil
 
-from metricsunits.cluster.links import Link, Post, Transport
-from metricsunits.cluster.wire import Factory, Wire, adopt
+from metricsunits.cluster.links import Inbox, Link, Transport
+from metricsunits.cluster.pump import Pump
+from metricsunits.cluster.wire import Factory, Wire
 from metricsunits.errors import RunError
 
 _EXIT_SECONDS = 10.0
@@ -28,7 +29,7 @@ _FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 
 class _Process(Wire):
-    def __init__(self, post: Post, threads: int) -> None:
+    def __init__(self, pump: Pump, threads: int) -> None:
         ours, theirs = socket.socketpair()
         log_level = logging.getLogger("metricsunits").getEffectiveLevel()
         arguments = [
@@ -45,10 +46,10 @@ class _Process(Wire):
                 # Ctrl-C reaches the master alone, which then collects the slaves' rows.
                 start_new_session=True,
             )
-            super().__init__(f"the slave process {self.process.pid}", post)
+            super().__init__(f"the slave process {self.process.pid}", pump, pump.put)
             self.dismissed = False
             self._watched = psutil.Process(self.process.pid)
-            adopt(ours, Factory(lambda _: self))
+            pump.adopt(ours, Factory(lambda _: self))
 
     def status(self) -> str:
         try:
@@ -79,11 +80,12 @@ class LocalSlaves(Transport):
     def __init__(self, count: int) -> None:
         self._count = count
         self._processes: list[_Process] = []
+        self._pump: Pump | None = None
 
-    def start(self, post: Post) -> int:
-        self._post = post
+    def start(self) -> tuple[Inbox, int]:
+        self._pump = Pump()
         self.poll(replace=True)
-        return self._count
+        return self._pump, self._count
 
     def poll(self, *, replace: bool) -> None:
         for slave in self._processes:
@@ -96,9 +98,9 @@ class LocalSlaves(Transport):
             each for each in self._processes if not each.dismissed or each.process.returncode is None
         ]
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        while replace and sum(not slave.dismissed for slave in self._processes) < self._count:
+        while replace and self._pump and sum(not slave.dismissed for slave in self._processes) < self._count:
             try:
-                self._processes.append(_Process(self._post, max(1, cores // self._count)))
+                self._processes.append(_Process(self._pump, max(1, cores // self._count)))
             except OSError as error:
                 raise RunError(f"cannot start a slave process: {error.strerror}") from None
 
@@ -115,6 +117,8 @@ class LocalSlaves(Transport):
     def close(self) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS
         try:
+            if self._pump:
+                self._pump.close()
             for slave in self._processes:
                 slave.reap(deadline - time.monotonic() if slave.dismissed else 0.0)
         finally:

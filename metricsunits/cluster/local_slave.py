@@ -8,8 +8,9 @@ import socket
 import sys
 
 from metricsunits.cluster.links import Broken, Closed, Event
+from metricsunits.cluster.pump import Pump
 from metricsunits.cluster.serving import Serving
-from metricsunits.cluster.wire import Factory, Wire, adopt
+from metricsunits.cluster.wire import Factory, Wire
 from metricsunits.cluster.worker import Worker
 from metricsunits.errors import RunError
 
@@ -33,12 +34,15 @@ def main() -> None:
         return
     signal.signal(signal.SIGINT, signal.default_int_handler)  # It is inherited as ignored under nohup.
     _log_like_the_master(level)
-    serving = Serving(Worker(), owns_process=True)
+    pump = Pump()
+    serving = Serving(Worker(), pump, owns_process=True)
 
     def post(event: Event) -> None:
         serving.post(event)
         if isinstance(event, Closed):
             serving.post(Broken(RunError("the master is gone")))
 
-    adopt(socket.socket(fileno=descriptor), Factory(lambda _: Wire("the master", post, serving.beat)))
+    pump.adopt(
+        socket.socket(fileno=descriptor), Factory(lambda _: Wire("the master", pump, post, serving.beat))
+    )
     serving.serve()  # The master reports any error.

@@ -5,16 +5,17 @@ import secrets
 import socket
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 from metricsunits.cluster.keys import Key
 from metricsunits.cluster.links import Broken, Closed, Event, Link, Received
 from metricsunits.cluster.protocol import BEAT_SECONDS, Settings
 from metricsunits.cluster.pulse import Pulse
+from metricsunits.cluster.pump import Pump
 from metricsunits.cluster.recipe import Recipe
 from metricsunits.cluster.serving import Serving
 from metricsunits.cluster.tls import SecureWire, parse_address, secure_factory
-from metricsunits.cluster.wire import adopt
 from metricsunits.cluster.worker import Refused, Worker
 from metricsunits.errors import RunError, UsageError
 
@@ -27,8 +28,8 @@ _LONGEST_PAUSE_SECONDS = 2.0
 class _Connection(SecureWire):
     """One connection to the master, which hangs up when the master falls silent."""
 
-    def __init__(self, serving: Serving, pulse: Pulse) -> None:
-        super().__init__("the master", self._pass_on, self._watch)
+    def __init__(self, pump: Pump, serving: Serving, pulse: Pulse) -> None:
+        super().__init__("the master", pump, self._pass_on, self._watch)
         self.token = secrets.token_hex(8)
         self.ended = threading.Event()
         self.refusal: str | None = None
@@ -36,6 +37,9 @@ class _Connection(SecureWire):
         self._serving, self._pulse = serving, pulse
         self._timeout = Settings().heartbeat_timeout
         self._silence = 0.0
+
+    def factory(self, key: Key) -> object:
+        return secure_factory(self._pump, key, lambda _: self, client=True)
 
     def _pass_on(self, event: Event) -> None:
         if isinstance(event, Received) and event.message.kind == "welcome":
@@ -60,14 +64,16 @@ class _Connection(SecureWire):
         self.ended.set()
 
 
-def _keep_connected(serving: Serving, pulse: Pulse, address: str, key: Key, patience: float) -> None:
+def _keep_connected(
+    pump: Pump, serving: Serving, pulse: Pulse, address: str, key: Key, patience: float
+) -> None:
     """Runs beside the jobs, so that a slave in a long job still learns that its master is gone for good."""
     deadline, pause = time.monotonic() + patience, 0.05
     while not (serving.dismissed or serving.worker.done):
-        connection = _Connection(serving, pulse)
+        connection = _Connection(pump, serving, pulse)
         try:
             connected = socket.create_connection(parse_address(address), _CONNECT_SECONDS)
-            adopt(connected, secure_factory(key, lambda _, made=connection: made, client=True))  # type: ignore[misc]
+            pump.adopt(connected, connection.factory(key))
             connection.ended.wait()
         except (OSError, UnicodeError) as error:
             connection.why = getattr(error, "strerror", None) or str(error)
@@ -87,10 +93,11 @@ def serve_master(file: Path, address: str, key_file: Path, patience: float) -> N
     """Work for the master at `address` until its run ends. Raises unless that run ended cleanly."""
     if not patience > 0:
         raise UsageError(f"the patience must be a positive number of seconds, not {patience}")
-    key, serving = Key(key_file), Serving(Worker(Recipe.of(file)), owns_process=True)
-    with Pulse(*parse_address(address), key.path) as pulse:
+    key, worker = Key(key_file), Worker(Recipe.of(file))
+    with Pulse(*parse_address(address), key.path) as pulse, closing(Pump()) as pump:
+        serving = Serving(worker, pump, owns_process=True)
         _log.info("looking for the master at %s", address)
-        arguments = (serving, pulse, address, key, patience)
+        arguments = (pump, serving, pulse, address, key, patience)
         threading.Thread(target=_keep_connected, args=arguments, daemon=True).start()
         error = serving.serve(lambda link: getattr(link, "token", ""))
     if error:

@@ -131,8 +131,8 @@ class Plan:
             writer = (
                 SnapshotWriter(codec, session.recorder, graph, self._params) if session.recorder else None
             )
-            driver = Driver(session, transport, controls, writer, self._settings.snapshot_interval)
-            expected = transport.start(driver.post)
+            events, expected = transport.start()
+            driver = Driver(session, transport, events, controls, writer, self._settings.snapshot_interval)
             master = Master(
                 hooks,
                 briefing,

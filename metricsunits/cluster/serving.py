@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from metricsunits.cluster.links import Broken, Closed, Event, Link, Opened, Received
+from metricsunits.cluster.links import Broken, Closed, Event, Inbox, Link, Opened, Received
 from metricsunits.cluster.protocol import Message
 from metricsunits.cluster.worker import Worker
 
@@ -23,10 +23,10 @@ _GOODBYE_SECONDS = 10.0
 class Serving:
     """Runs a `Worker` on the calling thread, so that the user's code has the main thread of a slave process."""
 
-    def __init__(self, worker: Worker, *, owns_process: bool) -> None:
+    def __init__(self, worker: Worker, events: Inbox, *, owns_process: bool) -> None:
         self.worker = worker
         self._owns_process = owns_process
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._events = events
         self._link: Link | None = None
         self._open: set[Link] = set()
         self._working = False

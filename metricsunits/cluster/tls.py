@@ -11,7 +11,8 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from metricsunits.cluster.keys import Key
-from metricsunits.cluster.wire import Factory, Wire, reactor
+from metricsunits.cluster.pump import Pump
+from metricsunits.cluster.wire import Factory, Wire
 from metricsunits.errors import UsageError
 
 HANDSHAKE_SECONDS = 10.0
@@ -58,9 +59,11 @@ def _refusal(error: object) -> str | None:
     return ANOTHER_KEY if any(words in text for words in other_key) else NOT_TLS
 
 
-def secure_factory(key: Key, build: Callable[[Any], SecureWire], *, client: bool) -> TLSMemoryBIOFactory:
+def secure_factory(
+    pump: Pump, key: Key, build: Callable[[Any], SecureWire], *, client: bool
+) -> TLSMemoryBIOFactory:
     # Without a clock of its own, TLS would install the global reactor and wait on that.
-    factory = TLSMemoryBIOFactory(key, client, Factory(build), clock=reactor())
+    factory = TLSMemoryBIOFactory(key, client, Factory(build), clock=pump.reactor)
     factory.protocol = (
         TLSMemoryBIOProtocol  # We write whole frames, so the buffering variant only adds delay.
     )

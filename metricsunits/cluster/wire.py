@@ -1,18 +1,9 @@
-"""Twisted moves the frames and the heartbeats, on a private reactor in a thread of its own.
+"""One connection: Twisted moves its frames, and it keeps up the heartbeats that also compare the clocks."""
 
-The global reactor is never installed: it cannot restart, and it belongs to the user. Ours lives as long as
-the process, because each reactor leaks descriptors.
-"""
-
-import functools
-import os
-import socket
-import sys
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from twisted.internet import protocol
 from twisted.python.failure import Failure
@@ -20,49 +11,10 @@ from twisted.python.failure import Failure
 from metricsunits.cluster.framing import FrameReader, FramingError, frame
 from metricsunits.cluster.links import Closed, Link, Opened, Post, Received
 from metricsunits.cluster.protocol import BEAT_SECONDS, Message
+from metricsunits.cluster.pump import Pump
 
-_T = TypeVar("_T")
 _FIRST_PINGS = 8
 _LINGER_SECONDS = 5.0
-_starting = threading.Lock()
-
-
-@functools.cache
-def _reactor_of(pid: int) -> Any:
-    if sys.platform == "linux":
-        from twisted.internet.epollreactor import EPollReactor as Reactor
-    else:
-        from twisted.internet.selectreactor import SelectReactor as Reactor
-    made = Reactor()
-    made._registerAsIOThread = False  # That role belongs to the user's own reactor.
-    threading.Thread(target=made.run, args=(False,), name="metricsunits-wire", daemon=True).start()
-    return made
-
-
-def reactor() -> Any:
-    with _starting:
-        return _reactor_of(os.getpid())
-
-
-def in_reactor(function: Callable[[], _T]) -> _T:
-    """Call `function` in the reactor's thread, and wait for it."""
-    outcome: Future[_T] = Future()
-
-    def call() -> None:
-        try:
-            outcome.set_result(function())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    reactor().callFromThread(call)
-    return outcome.result()
-
-
-def adopt(connection: socket.socket, factory: Any) -> None:
-    """Hand a connected socket over to the reactor."""
-    with connection:
-        connection.setblocking(False)
-        in_reactor(lambda: reactor().adoptStreamConnection(connection.fileno(), connection.family, factory))
 
 
 class Wire(protocol.Protocol, Link):
@@ -70,23 +22,25 @@ class Wire(protocol.Protocol, Link):
 
     transport: Any
 
-    def __init__(self, name: str, post: Post, on_beat: Callable[[Link], None] | None = None) -> None:
+    def __init__(
+        self, name: str, pump: Pump, post: Post, on_beat: Callable[[Link], None] | None = None
+    ) -> None:
         Link.__init__(self, name)
         self.opened = False
         self._post = post
         self._on_beat = on_beat
-        self._reactor = reactor()
+        self._pump = pump
         self._reader = FrameReader()
         self._reason: str | None = None
         self._timer: Any = None  # The next heartbeat, or once we have hung up, the end of our patience.
 
     def send(self, message: Message) -> None:
-        self._reactor.callFromThread(self._write, frame(message))
+        self._pump.call(partial(self._write, frame(message)))
 
     def close(self, *, orderly: bool) -> None:
-        self._reactor.callFromThread(self.hang_up, "we hung up", orderly)
+        self._pump.call(partial(self.hang_up, "we hung up", orderly))
 
-    # The rest runs in the reactor's thread.
+    # The rest runs in the thread that turns the reactor.
 
     def connectionMade(self) -> None:
         self.open()
@@ -100,6 +54,8 @@ class Wire(protocol.Protocol, Link):
     def _write(self, parts: list[bytes]) -> None:
         if self._reason is None:
             self.transport.writeSequence(parts)
+            # Now, not a turn of the reactor later. That turn still comes if bytes are left or this fails.
+            getattr(self.transport, "transport", self.transport).doWrite()
 
     def _ping(self) -> None:
         self._write(frame(Message("ping", {"sent": time.monotonic_ns()})))
@@ -108,7 +64,7 @@ class Wire(protocol.Protocol, Link):
         # Twisted's LoopingCall would install the global reactor.
         if self._timer and self._timer.active():
             self._timer.cancel()
-        self._timer = action and self._reactor.callLater(seconds, action)
+        self._timer = action and self._pump.reactor.callLater(seconds, action)
 
     def _beat(self) -> None:
         self._set_timer(BEAT_SECONDS, self._beat)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -34,7 +35,7 @@ class Node:
     name: str = ""
     sources: dict[int, None] = field(default_factory=dict)
     targets: dict[int, None] = field(default_factory=dict)
-    gates: dict[str, Bool] = field(default_factory=dict)
+    gates: dict[str, Bool] = field(default_factory=lambda: defaultdict(Bool))
     attributes: dict[str, linking.AttributeLink] = field(default_factory=dict)
     demanded: dict[str, None] = field(default_factory=dict)
     initialized: bool = False
@@ -53,10 +54,7 @@ class _Gate:
     def __get__(self, unit: Unit | None, cls: type) -> Any:
         if unit is None:
             return self
-        gates = unit._node.gates
-        if self._name not in gates:
-            gates[self._name] = Bool()
-        return gates[self._name]
+        return unit._node.gates[self._name]
 
     def __set__(self, unit: Unit, value: object) -> None:
         unit._node.gates[self._name] = value if isinstance(value, Bool) else Bool(value)

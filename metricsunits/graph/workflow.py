@@ -24,7 +24,7 @@ class _NoSuchUnit(GraphError, KeyError):
     __str__ = Exception.__str__
 
 
-class _EndPoint(Unit):
+class EndPoint(Unit):
     _fires_last = True
 
 
@@ -36,7 +36,7 @@ class Workflow(Unit):
         self._name_counts: dict[str, int] = {}
         super().__init__(workflow, name, **kwargs)
         self.start_point = Unit(self, "start_point")
-        self.end_point: Unit = _EndPoint(self, "end_point")
+        self.end_point: Unit = EndPoint(self, "end_point")
 
     def _session_for(self, workflow: Workflow | None) -> Session:
         return Session() if workflow is None else super()._session_for(workflow)

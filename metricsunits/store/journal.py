@@ -16,7 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from metricsunits import __version__
+from metricsunits._version import __version__
 from metricsunits.errors import UsageError
 from metricsunits.store.atomic import atomic_write
 

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import pyarrow as pa
 
@@ -13,14 +13,31 @@ from metricsunits.store.folder import open_folders
 from metricsunits.store.journal import Journal
 from metricsunits.store.results import InMemory, Results, from_sources
 from metricsunits.store.results_pickle import FILE_NAME, write_results_pickle
-from metricsunits.store.rows import Outbox
+from metricsunits.store.rows import Group, Layout, Outbox
 
 _log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.5
+_BATCH_ROWS = 1 << 15
 # How long a fork, or the end of a run, waits for a flush that a dead file system may never finish.
 _FORK_PATIENCE_SECONDS = 2.0
 _CLOSE_PATIENCE_SECONDS = 60.0
+
+
+def _in_batches(layout: Layout, groups: list[Group]) -> Iterator[tuple[list[Group], int]]:
+    """`groups` in parts, each with its row count. Encoding a flood at once would take memory and hold the GIL."""
+    part: list[Group] = []
+    rows = 0
+    for slave, job, entries in groups:
+        stride = max(1, _BATCH_ROWS * len(entries) // max(1, layout.count(entries)))
+        for start in range(0, len(entries), stride):
+            part.append(Group(slave, job, entries[start : start + stride]))
+            rows += layout.count(part[-1].entries)
+            if rows >= _BATCH_ROWS:
+                yield part, rows
+                part, rows = [], 0
+    if part:
+        yield part, rows
 
 
 class Recorder:
@@ -56,10 +73,13 @@ class Recorder:
     def _write(self) -> None:
         for collector, outbox in self._outboxes().items():
             for layout, groups in outbox.groups(self._own_name, remove=True).items():
-                try:
-                    self.journal.append(collector, layout.table, encode(layout, groups, self.journal.attempt))
-                except Exception as error:  # Nothing of ours may stop the run, or the other tables.
-                    self.journal.lose(sum(layout.count(group.entries) for group in groups), error)
+                for part, rows in _in_batches(layout, groups):
+                    try:
+                        self.journal.append(
+                            collector, layout.table, encode(layout, part, self.journal.attempt)
+                        )
+                    except Exception as error:  # Nothing of ours may stop the run, or the other tables.
+                        self.journal.lose(rows, error)
 
     def close(self, status: str, error: str | None = None, *, pickle: bool = True) -> None:
         """Write the last rows, the stop record and the results pickle. Later calls do nothing."""

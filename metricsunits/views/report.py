@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from metricsunits import __version__
+from metricsunits._version import __version__
 from metricsunits.analysis.curves import PLACE, Curves, columns_for, natural, scalar_curves
 from metricsunits.analysis.diagnose import diagnose
 from metricsunits.analysis.summary import facts

@@ -160,7 +160,7 @@ class Big(mu.Collector):
             raise mu.NoMoreJobs
         self.sent += 1
         data = np.arange(3_000_000)
-        data.flags.writeable = False
+        data.flags.writeable = self.sent == 1
         return data
 
     def apply_data_from_master(self, data):

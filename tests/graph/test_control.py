@@ -83,7 +83,7 @@ def test_a_long_loop_and_a_long_chain_need_no_recursion_and_pickle():
     assert log == []
 
 
-@pytest.mark.parametrize("items", [[], [None], "abc", (n for n in range(2))], ids=str)
+@pytest.mark.parametrize("items", [[], [None], "abc", [0, 0]], ids=str)
 def test_standalone_a_job_queue_takes_each_item_once(items):
     items = list(items)
     workflow, seen = mu.Workflow(), []

@@ -36,6 +36,13 @@ def test_the_journal_is_plain_arrow(tmp_path):
     assert (rows["x"].to_pylist(), rows["word"].to_pylist()) == ([1, 2], ["a", "b"])
 
 
+def test_a_flood_of_rows_is_written_in_order_in_bounded_batches(tmp_path):
+    record_batches(tmp_path, [[{"x": x} for x in range(100_000)]])
+    (file,) = tmp_path.rglob("*.arrows")
+    assert max(batch.num_rows for batch in pa.ipc.open_stream(file.read_bytes())) <= 1 << 16
+    assert mu.load(tmp_path).table("t")["x"].to_pylist() == list(range(100_000))
+
+
 @pytest.mark.parametrize("filler", [b"", b"\0" * 64], ids=["cut", "zeros after a power loss"])
 def test_a_tail_torn_at_any_byte_costs_only_that_tail(tmp_path, filler):
     record_batches(tmp_path, [[{"x": n}, {"x": n}] for n in range(3)])

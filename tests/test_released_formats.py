@@ -1,0 +1,34 @@
+"""Files that a release wrote open, whole, in every later one. The samples are never rewritten."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import metricsunits as mu
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+@pytest.mark.parametrize("path", ["version1/journal", "version1/results.pickle"])
+def test_version_1_opens_whole(path):
+    results = mu.load(SAMPLES / path)
+    assert results.complete
+    assert mu.summary(results)["rows"] == {"arrays": 2, "scalars": 3, "spans": 16, "system": 0, "totals": 3}
+    last = results.table("arrays", job=2).drop(["time_ns", "delta_l2", "l2"]).to_pylist()
+    assert last == [
+        {"slave": "slave1", "attempt": 0, "job": 2, "step": 2, "unit": "model", "attr": "weights"}
+        | {"delta": 9, "abs": 18, "mean": 6, "std": 0, "min": 6, "max": 6, "size": 3}
+        | {"zeros": 0, "nans": 0, "infs": 0, "unchanged": 0, "checksum": -8193820425469538802}
+    ]
+    assert results.table("scalars")["value"].to_pylist() == [1, 1 / 2, 1 / 3]
+    assert results.table("totals", note="é")["total"].to_pylist() == [1, 3, 6]
+
+
+def test_a_version_1_snapshot_resumes(tmp_path):
+    shutil.copytree(SAMPLES / "version1", tmp_path / "run")
+    totals = (
+        mu.run(SAMPLES / "flow.py", slaves=1, out=tmp_path / "run", resume=True).table("totals").to_pydict()
+    )
+    assert totals["total"] == totals["weight"] == [1, 3, 6, 10, 15]
+    assert totals["attempt"] == [0, 0, 0, 1, 1]
