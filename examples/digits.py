@@ -36,6 +36,8 @@ class Layer(mu.Unit):
         self.weights = rng.normal(0, (2 / inputs) ** 0.5, (inputs, outputs)).astype(np.float32)
         self.bias = np.zeros(outputs, np.float32)
         self.gradient = None
+        self.merged = 0
+        self.sent_at = {}
 
     def descend(self, inputs, error, rate):
         self.gradient = inputs.T @ error
@@ -43,6 +45,7 @@ class Layer(mu.Unit):
         self.bias -= rate * error.sum(axis=0)
 
     def generate_data_for_slave(self, slave):
+        self.sent_at[slave.id] = self.merged
         return self.weights, self.bias
 
     def apply_data_from_master(self, data):
@@ -53,8 +56,11 @@ class Layer(mu.Unit):
         return self.weights - self.start_[0], self.bias - self.start_[1]
 
     def apply_data_from_slave(self, data, slave):
-        self.weights += data[0]
-        self.bias += data[1]
+        # An update counts for less the more others were merged while it was under way.
+        self.merged += 1
+        share = min(1, 2 / (self.merged - self.sent_at[slave.id]))
+        self.weights += share * data[0]
+        self.bias += share * data[1]
 
 
 def forward(hidden, output, images):
