@@ -11,11 +11,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from metricsunits.collectors import _probes
-from metricsunits.collectors._cgroups import ContainerCpu, ContainerMemory
-from metricsunits.collectors._once_per_host import HostClaims, SampleOutbox
-from metricsunits.collectors._sampler import ROWS, SHORTEST_SECONDS, Sample, Sampler, SamplerThread
 from metricsunits.collectors.base import Collector
+from metricsunits.collectors.system import probes
+from metricsunits.collectors.system.cgroups import ContainerCpu, ContainerMemory
+from metricsunits.collectors.system.once_per_host import HostClaims, SampleOutbox
+from metricsunits.collectors.system.sampler import ROWS, SHORTEST_SECONDS, Sample, Sampler, SamplerThread
 from metricsunits.errors import UsageError
 
 if TYPE_CHECKING:
@@ -53,21 +53,21 @@ class SystemMetrics(Collector):
         self._claims_ = HostClaims()
         self._pid_: int | None = None  # Of the process that is sampling.
 
-    def _probe_groups(self) -> list[list[_probes.Probe]]:
+    def _probe_groups(self) -> list[list[probes.Probe]]:
         """A thread each, so that a driver that hangs stalls only the GPUs' rows."""
         import psutil
 
         session, root = self._node.session, Path("/")
-        groups: list[list[_probes.Probe]] = [
+        groups: list[list[probes.Probe]] = [
             [
-                _probes.OwnProcess(psutil, lambda: session.slave),
-                *(probe(psutil) for probe in (_probes.Cores, _probes.Memory, _probes.Disks, _probes.Network)),
+                probes.OwnProcess(psutil, lambda: session.slave),
+                *(probe(psutil) for probe in (probes.Cores, probes.Memory, probes.Disks, probes.Network)),
                 ContainerCpu(root),
                 ContainerMemory(root),
             ]
         ]
         with suppress(ImportError):
-            groups.append([_probes.Gpus(import_module("pynvml"))])
+            groups.append([probes.Gpus(import_module("pynvml"))])
         return groups
 
     def initialize(self, **kwargs: Any) -> bool | None:
@@ -76,9 +76,9 @@ class SystemMetrics(Collector):
             return None
         self._pid_, self._threads_, self._claims_ = os.getpid(), [], HostClaims()
         try:
-            self._has_claim(_probes.Probe.subject)  # Now, or in a short run each rank would get it in turn.
-            for probes in self._probe_groups():
-                sampler = Sampler(probes, os.uname().nodename, self._node.session.now_ns, self.warning)
+            self._has_claim(probes.Probe.subject)  # Now, or in a short run each rank would get it in turn.
+            for group in self._probe_groups():
+                sampler = Sampler(group, os.uname().nodename, self._node.session.now_ns, self.warning)
                 thread = SamplerThread(sampler, self._interval, self._keep)
                 thread.start()
                 self._threads_.append(thread)

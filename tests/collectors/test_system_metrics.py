@@ -12,9 +12,10 @@ import pytest
 
 import metricsunits as mu
 from metricsunits.analysis.heatmap import heatmap_grid
-from metricsunits.collectors import _probes, system_metrics
-from metricsunits.collectors._once_per_host import SampleOutbox
-from metricsunits.collectors._sampler import ROWS, Sample
+from metricsunits.collectors import system_metrics
+from metricsunits.collectors.system import probes
+from metricsunits.collectors.system.once_per_host import SampleOutbox
+from metricsunits.collectors.system.sampler import ROWS, Sample
 
 
 def sampling(interval=1.0):
@@ -87,7 +88,7 @@ def test_a_hung_driver_holds_up_neither_the_other_probes_nor_the_stop(monkeypatc
     release = threading.Event()
     monkeypatch.setattr(system_metrics, "import_module", lambda name: None)
     monkeypatch.setattr(system_metrics, "_STOP_PATIENCE_SECONDS", 0.2)
-    monkeypatch.setattr(_probes.Gpus, "read", lambda self: release.wait() and 0)
+    monkeypatch.setattr(probes.Gpus, "read", lambda self: release.wait() and 0)
     workflow = sampling(0.05)
     try:
         workflow.initialize()

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from metricsunits.collectors import _probes
-from metricsunits.collectors._cgroups import ContainerCpu, ContainerMemory
-from metricsunits.collectors._sampler import Sampler
+from metricsunits.collectors.system import probes
+from metricsunits.collectors.system.cgroups import ContainerCpu, ContainerMemory
+from metricsunits.collectors.system.sampler import Sampler
 
 Times = namedtuple("Times", "user system idle iowait guest")
 MacTimes = namedtuple("MacTimes", "user nice system idle")
@@ -35,7 +35,7 @@ def source(function, *readings):
 def test_a_cores_use_is_the_change_in_its_times_with_guests_counted_once():
     before = [Times(100, 50, 900, 10, 5), Times(0, 0, 0, 0, 0)]
     after = [Times(101, 50.2, 900.6, 10.2, 5.5), Times(0, 0, 2, 0, 0)]
-    assert Bench(_probes.Cores(source("cpu_times", before, after))).next() == pytest.approx(
+    assert Bench(probes.Cores(source("cpu_times", before, after))).next() == pytest.approx(
         {
             ("CPUUtilization", "cpu0"): 60,
             ("I/OWaitPercentage", "cpu0"): 10,
@@ -46,20 +46,20 @@ def test_a_cores_use_is_the_change_in_its_times_with_guests_counted_once():
 
 
 def test_a_system_without_iowait_gives_use_alone():
-    cores = _probes.Cores(source("cpu_times", [MacTimes(0, 0, 0, 0)], [MacTimes(1, 0, 0, 3)]))
+    cores = probes.Cores(source("cpu_times", [MacTimes(0, 0, 0, 0)], [MacTimes(1, 0, 0, 3)]))
     assert Bench(cores).next() == {("CPUUtilization", "cpu0"): 25}
 
 
 def test_a_core_whose_clock_stood_still_is_not_called_idle():
     same = [Times(1, 1, 1, 1, 0)]
-    assert Bench(_probes.Cores(source("cpu_times", same, same))).next() == {}
+    assert Bench(probes.Cores(source("cpu_times", same, same))).next() == {}
 
 
 def test_disk_rates_are_per_second_and_a_machine_without_disks_has_none():
     def io(n):
         return SimpleNamespace(read_count=n, write_count=2 * n, read_bytes=100 * n, write_bytes=50 * n)
 
-    bench = Bench(_probes.Disks(source("disk_io_counters", io(10), io(14), None)))
+    bench = Bench(probes.Disks(source("disk_io_counters", io(10), io(14), None)))
     assert bench.next() == {
         ("", "IOPS"): 6,
         ("", "ReadThroughputInBytesPerSecond"): 200,
@@ -73,7 +73,7 @@ def test_network_rates_leave_out_loopback_new_cards_and_counters_that_started_ag
         return {name: SimpleNamespace(bytes_recv=n, bytes_sent=3 * n) for name, n in counts.items()}
 
     readings = cards(lo=0, eth0=10, eth1=900), cards(lo=5000, eth0=30, eth1=4, new=7000)
-    assert Bench(_probes.Network(source("net_io_counters", *readings))).next() == {
+    assert Bench(probes.Network(source("net_io_counters", *readings))).next() == {
         ("Algorithm", "ReceiveBytesPerSecond"): 10,
         ("Algorithm", "TransmitBytesPerSecond"): 30,
     }
@@ -89,8 +89,8 @@ def test_a_failing_probe_warns_once_spares_the_others_and_comes_back():
 
     times = ([Times(n, 0, n, 0, 0)] for n in range(9))
     bench = Bench(
-        _probes.Memory(SimpleNamespace(virtual_memory=virtual_memory)),
-        _probes.Cores(source("cpu_times", *times)),
+        probes.Memory(SimpleNamespace(virtual_memory=virtual_memory)),
+        probes.Cores(source("cpu_times", *times)),
     )
     assert [bench.next()["CPUUtilization", "cpu0"] for _ in range(3)] == [50] * 3
     state["broken"] = False
@@ -122,7 +122,7 @@ def fake_nvml(*devices, init=None):
 
 
 def test_gpus_give_use_and_memory_and_a_lost_one_hides_no_other():
-    bench = Bench(_probes.Gpus(fake_nvml(70, "GpuIsLost", "NotSupported", "NoPermission")))
+    bench = Bench(probes.Gpus(fake_nvml(70, "GpuIsLost", "NotSupported", "NoPermission")))
     for _ in range(2):
         assert bench.next() == {
             ("GPUUtilization", "gpu0"): 70,
@@ -134,7 +134,7 @@ def test_gpus_give_use_and_memory_and_a_lost_one_hides_no_other():
 
 @pytest.mark.parametrize("error", ["LibraryNotFound", "DriverNotLoaded"])
 def test_no_gpu_is_no_fuss(error):
-    bench = Bench(_probes.Gpus(fake_nvml(50, init=error)))
+    bench = Bench(probes.Gpus(fake_nvml(50, init=error)))
     assert (bench.next(), bench.warnings) == ({}, [])
 
 

@@ -12,7 +12,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from metricsunits.collectors._sampler import ROWS, Sample
+from metricsunits.collectors.system.sampler import ROWS, Sample
 from metricsunits.store.rows import Outbox, Parcel
 
 _lock = threading.Lock()  # Not in the outbox, which must pickle. Only ever held for one comparison.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from metricsunits.collectors._probes import Probe, Row
+from metricsunits.collectors.system.probes import Probe, Row
 from metricsunits.store.rows import Column, Labels, Layout
 
 # The kernel counts a core's time in ticks of 10 ms, so a shorter window would give no figure or a wild one.

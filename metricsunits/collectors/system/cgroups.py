@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from metricsunits.collectors._probes import Probe, Row
+from metricsunits.collectors.system.probes import Probe, Row
 
 _UNLIMITED_BYTES = 2**62  # Version 1 spells "no limit" as the largest whole number of pages.
 

@@ -1,0 +1,1 @@
+"""The parts of `SystemMetrics`: its probes, their sampler, and counting each host once."""
