@@ -1,11 +1,12 @@
 """The `metricsunits` program, and the one place where errors become exit codes."""
 
+import io
 import logging
 import os
 import pkgutil
 import sys
 from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -21,6 +22,16 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
         print(printable(level + self.format(record), lines=True), file=sys.stderr, flush=True)
+
+
+class _Log(io.FileIO):
+    """Standard error. A log on a full disk, or a closed terminal, must not end the run that writes to it."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
 
 
 def _show_version(asked: bool) -> None:
@@ -52,12 +63,17 @@ def _fail(message: object, code: int) -> NoReturn:
 
 
 def main() -> None:
+    if sys.stderr is not None and sys.stderr is sys.__stderr__:
+        raw = io.BufferedWriter(_Log(2, "w", closefd=False))
+        sys.stderr = io.TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace", line_buffering=True)
     log = logging.getLogger("metricsunits")
     log.addHandler(_Stderr())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
         code = _build()(sys.argv[1:] or ["--help"], prog_name="metricsunits", standalone_mode=False)
+        if code == 130:  # What Typer makes of Ctrl-C.
+            raise KeyboardInterrupt
         sys.stdout.flush()
     except (UsageError, FormatError) as error:
         _fail(error, 2)
@@ -68,7 +84,7 @@ def main() -> None:
         sys.exit(1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error, 2)
-    except typer.Abort:
+    except (typer.Abort, KeyboardInterrupt):
         _fail("interrupted", 1)
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer does not export the class of its usage errors.

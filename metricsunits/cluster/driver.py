@@ -10,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from metricsunits.cluster.links import Broken, Closed, Event, Inbox, Link, Opened, Received, Transport
-from metricsunits.cluster.master import Master, Send
+from metricsunits.cluster.master import Master
+from metricsunits.cluster.peers import Send
 from metricsunits.cluster.snapshot import SnapshotWriter
 from metricsunits.errors import RunError
 from metricsunits.graph.session import Session
@@ -56,13 +57,14 @@ class Driver:
     def run(self, master: Master, total_jobs: int | None) -> None:
         """Drive `master` to the end of its run, and raise if that end was not clean."""
         self._master, self._total_jobs = master, total_jobs
-        self._controls.driving = True
+        self._controls.driving = self._session.running = True
         try:
             self._snapshot()
             try:
                 self._loop()
             except KeyboardInterrupt as interrupt:
                 master.consistent &= self._between_events
+                self._next_tick = 0.0  # The tick may be the event that was lost.
                 self._end(interrupt)
                 self._loop()
             self._controls.progress(master.ledger.applied, total_jobs, master.most_slaves)
@@ -70,7 +72,7 @@ class Driver:
                 raise master.error
             self._snapshot()
         finally:
-            self._controls.driving = False
+            self._controls.driving = self._session.running = False
             self._session.job = None
             for link in self._links:
                 link.close(orderly=False)
@@ -96,9 +98,6 @@ class Driver:
                 event = self._events.get(timeout=max(0.0, min(self._next_tick - now, _TICK_SECONDS)))
             except queue.Empty:
                 continue
-            except KeyboardInterrupt:
-                self._next_tick = 0.0  # The tick may be the event that was lost.
-                raise
             self._between_events = False
             self._handle(event)
             self._carry_out()

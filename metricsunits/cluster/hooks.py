@@ -45,6 +45,8 @@ class Hooks:
         key = (hook, job is None)
         if key not in self._callers:
             units = (unit for unit in self._units if bool(unit.negotiates_on_connect) == (job is None))
+            if hook == "generate_data_for_master":
+                units = (unit for unit in units if not unit._returns_only_rows())
             self._callers[key] = [unit for unit in units if _overrides(unit, hook)]
         return self._callers[key]
 
@@ -101,6 +103,10 @@ class Hooks:
         queues = [queue for queue in self._queues if type(queue).generate_data_for_slave is usual]
         return min((len(queue._items) for queue in queues), default=None)
 
+    def stop_requested(self) -> bool:
+        """Whether a hook has called `workflow.stop()`."""
+        return self._session.stop_requested
+
     def withholding(self) -> list[str]:
         """The units that ask slaves to wait."""
         return [unit.name for unit in self._units if not unit.has_data_for_slave]
@@ -119,13 +125,13 @@ class Hooks:
                 raise GraphError(f"{MAX_EMPTY_JOBS} jobs in a row were empty: {_NO_WORK}")
         return self._pack("generate_data_for_slave", payloads, {}, slave)
 
-    def apply_result(self, slave: Slave, job: int | None, body: Any) -> None:
-        """Apply a result, or keep the rows of a message that has nothing else."""
+    def apply_result(self, slave: Slave, job: int | None, body: Any, *, only_rows: bool = False) -> None:
+        """Keep a message's rows, and apply its payloads if it has any."""
         self._session.job = job
         payloads, rows = self._unpack(body, slave.id)
         for name, outbox in self._collectors:
             outbox.receive(rows.get(name, []), slave.id, job)
-        for key, data in payloads.items():
+        for key, data in () if only_rows else payloads.items():
             self._call(self._codec.unit(key), "apply_data_from_slave", data, slave, slave=slave)
 
     def drop(self, slave: Slave, job: int | None) -> None:
@@ -142,8 +148,14 @@ class Hooks:
 
     def make_result(self, job: int | None) -> bytes:
         payloads = self._generate("generate_data_for_master", job, None)
-        # Rows are left only where a collector replaced its hooks, or recorded outside a job.
-        return self._pack("generate_data_for_master", payloads, self._rows(streamed=False))
+        rows = self._rows(streamed=False)  # Last, so that they are still there to send if a hook fails.
+        try:
+            return self._pack("generate_data_for_master", payloads, rows)
+        except UnitError:
+            for name, outbox in self._collectors:
+                for layout, entries in rows.get(name, []):
+                    outbox.queue(layout).extend(entries)
+            raise
 
     def _rows(self, *, streamed: bool) -> dict[str, Parcel]:
         parcels = {name: outbox.take(streamed=streamed) for name, outbox in self._collectors}

@@ -6,20 +6,18 @@ race can be replayed in a plain test.
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 from metricsunits.cluster.hooks import Hooks
 from metricsunits.cluster.ledger import Ledger
+from metricsunits.cluster.losses import Losses
+from metricsunits.cluster.peers import Close, Peer, Send, State
 from metricsunits.cluster.protocol import BEAT_SECONDS, PROTOCOL, Message, Settings, Slave
 from metricsunits.errors import MetricsUnitsError, NoMoreJobs, RunError, UnitError
 
 _log = logging.getLogger(__name__)
 
-MAX_TRIES = 5
 # How long the first jobs wait for the rest of the slaves that were started together.
 GATHER_SECONDS = 10.0
 # How long to wait for new slaves after one job has cost two or more, and none is left.
@@ -27,41 +25,6 @@ DESERTED_SECONDS = 30.0
 # How long slaves get to hand in their rows when the run ends early.
 ABORT_SECONDS = 8.0
 _STARVED_SECONDS = 60.0
-_NOBODY = Slave("", "", 0)
-
-
-class Send(NamedTuple):
-    peer: Any
-    message: Message
-
-
-class Close(NamedTuple):
-    peer: Any
-    orderly: bool
-
-
-class _State(Enum):
-    CONNECTED = auto()
-    BUILDING = auto()
-    JOINING = auto()
-    IDLE = auto()
-    BUSY = auto()
-
-
-@dataclass
-class _Peer:
-    key: Hashable
-    name: str
-    state: _State = _State.CONNECTED
-    slave: Slave = _NOBODY
-    job: int | None = None
-    since: float = 0.0
-    silence: float = 0.0
-
-    @property
-    def joined(self) -> bool:
-        """Whether the units have been told of it."""
-        return self.state not in (_State.CONNECTED, _State.BUILDING)
 
 
 class Master:
@@ -84,14 +47,11 @@ class Master:
         self.consistent = True
         self._hooks, self._briefing, self._settings, self._clock = hooks, briefing, settings, clock
         self._starts_slaves, self._expected = starts_slaves, expected
-        self._peers: dict[Hashable, _Peer] = {}
-        self._idle: dict[Hashable, _Peer] = {}
+        self._peers: dict[Hashable, Peer] = {}
+        self._idle: dict[Hashable, Peer] = {}
         self._outstanding = 0
         self._exhausted = False
-        self._losses: Counter[int] = Counter()
-        self._failed_starts = 0
-        self._max_failed_starts = MAX_TRIES * max(expected, 1)
-        self._last_loss = ""
+        self._losses = Losses(expected)
         self._ticked = self._progressed = clock()
         self._deadline = math.inf
         self._instructions: list[Send | Close] = []
@@ -112,7 +72,7 @@ class Master:
     # Events
 
     def connected(self, key: Hashable, name: str) -> None:
-        self._peers[key] = _Peer(key, name)
+        self._peers[key] = Peer(key, name)
         if self.ending:
             self._dismiss(self._peers[key])
 
@@ -153,29 +113,29 @@ class Master:
             self.consistent = False
             self.end(error)
 
-    def _send(self, peer: _Peer, kind: str, body: bytes = b"", **info: Any) -> None:
+    def _send(self, peer: Peer, kind: str, body: bytes = b"", **info: Any) -> None:
         self._instructions.append(Send(peer.key, Message(kind, info, body)))
 
-    def _remove(self, peer: _Peer, *, orderly: bool) -> None:
+    def _remove(self, peer: Peer, *, orderly: bool) -> None:
         del self._peers[peer.key]
         self._idle.pop(peer.key, None)
         self._instructions.append(Close(peer.key, orderly))
 
-    def _dismiss(self, peer: _Peer) -> None:
+    def _dismiss(self, peer: Peer) -> None:
         cause = None if self.error is None else str(self.error).partition("\n")[0] or "it was interrupted"
         self._send(peer, "stop", error=cause)
-        if peer.state is _State.CONNECTED:
+        if peer.state is State.CONNECTED:
             self._remove(peer, orderly=True)
 
-    def _handle(self, peer: _Peer, message: Message) -> None:
+    def _handle(self, peer: Peer, message: Message) -> None:
         kind, info, body = message
-        if kind == "hello" and peer.state is _State.CONNECTED:
+        if kind == "hello" and peer.state is State.CONNECTED:
             self._greet(peer, info)
-        elif kind == "ready" and peer.state is _State.BUILDING:
+        elif kind == "ready" and peer.state is State.BUILDING:
             if not self.ending:
-                peer.state = _State.JOINING
+                peer.state = State.JOINING
                 self._send(peer, "job", self._make_joining_job(peer), job=None)
-        elif kind == "result" and peer.state in (_State.JOINING, _State.BUSY) and info.get("job") == peer.job:
+        elif kind == "result" and peer.state in (State.JOINING, State.BUSY) and info.get("job") == peer.job:
             self._apply(peer, body)
         elif kind == "rows" and peer.joined:
             # Rows of an unfinished job are kept only if this attempt will not do the job again.
@@ -188,7 +148,7 @@ class Master:
         else:
             self._lose(peer, f"it sent {kind[:40]!r} out of turn")
 
-    def _make_joining_job(self, peer: _Peer) -> bytes:
+    def _make_joining_job(self, peer: Peer) -> bytes:
         try:
             return self._hooks.make_job(peer.slave, None)
         except NoMoreJobs:
@@ -196,7 +156,7 @@ class Master:
                 "a unit with negotiates_on_connect raised NoMoreJobs, but is asked for no job"
             ) from None
 
-    def _greet(self, peer: _Peer, info: dict[str, Any]) -> None:
+    def _greet(self, peer: Peer, info: dict[str, Any]) -> None:
         if info.get("protocol") != PROTOCOL:
             reason = (
                 f"the slave speaks protocol version {info.get('protocol')!r:.40} and the master {PROTOCOL}; "
@@ -207,32 +167,32 @@ class Master:
             return
         peer.slave = Slave(self.ledger.new_slave_id(), str(info.get("host")), info.get("pid", 0))
         peer.name = f"{peer.slave.id} ({peer.slave.host}, pid {peer.slave.pid})"
-        peer.state = _State.BUILDING
+        peer.state = State.BUILDING
         self._send(
             peer, "welcome", self._briefing, id=peer.slave.id, timeout=self._settings.heartbeat_timeout
         )
 
-    def _apply(self, peer: _Peer, body: Any) -> None:
+    def _apply(self, peer: Peer, body: Any) -> None:
+        self._hooks.apply_result(peer.slave, peer.job, body, only_rows=not self.consistent)
         if not self.consistent:
             return
-        self._hooks.apply_result(peer.slave, peer.job, body)
         if peer.job is None:
-            self._failed_starts = 0
+            self._losses.slave_started()
             self.most_slaves = max(self.most_slaves, len(self.joined()))
             _log.log(logging.DEBUG if self._starts_slaves else logging.INFO, "%s joined", peer.name)
         else:
             self._outstanding -= 1
-            self._losses.pop(peer.job, None)
+            self._losses.job_done(peer.job)
             self.ledger.applied += 1
-        peer.state, peer.job = _State.IDLE, None
+        peer.state, peer.job = State.IDLE, None
         self._idle[peer.key] = peer
         self._progressed = self._clock()
 
-    def _fail(self, peer: _Peer, message: Message) -> None:
+    def _fail(self, peer: Peer, message: Message) -> None:
         text = str(message.info.get("error"))
         if message.kind == "refused":
             text = f"refused {peer.name}: {text}"
-        if peer.state in (_State.IDLE, _State.BUSY) or self._starts_slaves:
+        if peer.state in (State.IDLE, State.BUSY) or self._starts_slaves:
             if message.body and peer.joined:
                 self._hooks.apply_result(peer.slave, peer.job, message.body)
             self.end((UnitError if message.info.get("unit") else RunError)(text))
@@ -242,7 +202,7 @@ class Master:
         if message.kind == "refused" or not self.ending:
             self._forget(peer, orderly=True)
 
-    def _forget(self, peer: _Peer, *, orderly: bool) -> None:
+    def _forget(self, peer: Peer, *, orderly: bool) -> None:
         if peer.key in self._peers:
             self._remove(peer, orderly=orderly)
         if peer.joined and not self.ending:
@@ -252,34 +212,24 @@ class Master:
             self._exhausted = False
             self._hooks.drop(peer.slave, peer.job)
 
-    def _lose(self, peer: _Peer, reason: str, *, orderly: bool = False) -> None:
+    def _lose(self, peer: Peer, reason: str, *, orderly: bool = False) -> None:
         self._forget(peer, orderly=orderly)
         if self.ending:
             return
         self._expected, self._progressed = 0, self._clock()
-        if peer.state is not _State.CONNECTED or self._starts_slaves:
+        if peer.state is not State.CONNECTED or self._starts_slaves:
             held = "" if peer.job is None else f"; job {peer.job} will be done again"
             _log.warning("lost %s: %s%s", peer.name, reason, held)
         if orderly:
             return
-        self._last_loss = f"the last was {peer.name}: {reason}"
         if peer.job is not None:
-            self._losses[peer.job] += 1
-            if self._losses[peer.job] >= MAX_TRIES:
-                self._give_up_on(peer.job)
-        elif peer.state is not _State.IDLE and self._starts_slaves:
-            self._failed_starts += 1
-            if self._failed_starts >= self._max_failed_starts:
-                self.end(
-                    RunError(f"{self._failed_starts} slaves were lost while starting; {self._last_loss}")
-                )
+            self._end_if(self._losses.in_job(peer.job, f"{peer.name}: {reason}"))
+        elif peer.state is not State.IDLE and self._starts_slaves:
+            self._end_if(self._losses.in_start(f"{peer.name}: {reason}"))
 
-    def _give_up_on(self, job: int) -> None:
-        self.end(
-            RunError(
-                f"job {job} killed or hung all {self._losses[job]} slaves that tried it; {self._last_loss}"
-            )
-        )
+    def _end_if(self, error: RunError | None) -> None:
+        if error:
+            self.end(error)
 
     def _check_deadlines(self, now: float) -> None:
         # Time in which the master itself stood still is not held against the slaves.
@@ -291,7 +241,7 @@ class Master:
                 continue
             if peer.silence > self._settings.heartbeat_timeout:
                 self._lose(peer, f"no heartbeat for {self._settings.heartbeat_timeout:g} s")
-            elif limit and peer.state is _State.BUSY and now - peer.since > limit:
+            elif limit and peer.state is State.BUSY and now - peer.since > limit:
                 self._lose(peer, f"its job took longer than the job timeout of {limit:g} s")
             elif now > self._deadline:
                 self._remove(peer, orderly=False)
@@ -300,17 +250,21 @@ class Master:
         quiet = now - self._progressed
         if self._idle and quiet > GATHER_SECONDS:
             self._expected = 0
-        if not self._peers and quiet > DESERTED_SECONDS and max(self._losses.values(), default=0) > 1:
-            self._give_up_on(self._losses.most_common(1)[0][0])
+        # A slave that hangs in a job that it was dropped for connects again, but never says hello.
+        if quiet > DESERTED_SECONDS and all(peer.state is State.CONNECTED for peer in self._peers.values()):
+            self._end_if(self._losses.worst_job(2))
         if self._idle and not self._outstanding and quiet > _STARVED_SECONDS:
             self._progressed = now
             _log.warning("all slaves wait for has_data_for_slave of %s", ", ".join(self._hooks.withholding()))
+
+    def _has_jobs(self) -> bool:
+        return not (self._exhausted or self._hooks.stop_requested())
 
     def _hand_out(self) -> None:
         if self.ending or len(self._idle) < self._expected:
             return
         self._expected = 0
-        while self._idle and not self._exhausted and not self._hooks.withholding():
+        while self._idle and self._has_jobs() and not self._hooks.withholding():
             peer, job = next(iter(self._idle.values())), self.ledger.next_job()
             try:
                 body = self._hooks.make_job(peer.slave, job)
@@ -320,7 +274,9 @@ class Master:
             self.ledger.issue()
             self._outstanding += 1
             del self._idle[peer.key]
-            peer.state, peer.job, peer.since = _State.BUSY, job, self._clock()
+            peer.state, peer.job, peer.since = State.BUSY, job, self._clock()
             self._send(peer, "job", body, job=job)
-        if not self._outstanding and (self._exhausted or self.ledger.applied == self._hooks.total_jobs()):
+        if not self._outstanding and (
+            not self._has_jobs() or self.ledger.applied == self._hooks.total_jobs()
+        ):
             self.end(None)

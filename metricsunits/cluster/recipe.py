@@ -6,6 +6,7 @@ import linecache
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import chain, count
@@ -20,6 +21,8 @@ from metricsunits.graph.workflow import Workflow
 _FACTORY = "create_workflow"
 _importing = threading.local()
 _naming = threading.Lock()
+# By module name, the workflow that each file was imported for.
+_imported: dict[str, weakref.ref[Workflow]] = {}
 
 
 class Built(NamedTuple):
@@ -75,6 +78,9 @@ class Recipe:
             raise UsageError(f"{where} must return the outermost Workflow, not {workflow!r}")
         if workflow._node.stopped:
             raise UsageError(f"{where} must build a new Workflow on each call, but returned one that has run")
+        if module:
+            with _naming:
+                _imported[module.__name__] = weakref.ref(workflow)
         return Built(workflow, module)
 
     def _import(self, path: str) -> ModuleType:
@@ -87,12 +93,11 @@ class Recipe:
         lines = importlib.util.decode_source(self.source).splitlines(keepends=True)
         linecache.cache[path] = (len(self.source), None, lines, path)
         with _naming:
+            _forget_finished(path)
             module = ModuleType(_free_name(path))
             sys.modules[module.__name__] = module
             if (folder := os.path.dirname(path)) not in sys.path:
-                sys.path.insert(
-                    0, folder
-                )  # As `python FILE` does, so that the file can import its neighbours.
+                sys.path.insert(0, folder)  # As `python FILE` does, so that it can import its neighbours.
         module.__file__ = path
         _importing.path = path
         try:
@@ -100,6 +105,16 @@ class Recipe:
         finally:
             _importing.path = None
         return module
+
+
+def _forget_finished(path: str) -> None:
+    """Drop the modules of this file's earlier runs. Their data would pile up in a notebook or a Dask worker."""
+    for name, built in list(_imported.items()):
+        workflow = built()
+        if getattr(sys.modules.get(name), "__file__", None) == path and (
+            not workflow or workflow._node.stopped
+        ):
+            del _imported[name], sys.modules[name]
 
 
 def _free_name(path: str) -> str:

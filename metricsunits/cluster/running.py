@@ -97,7 +97,8 @@ class Plan:
             workflow = self._recipe.build(self._params).workflow
             self._record(workflow)
             try:
-                workflow.run()
+                with workflow._node.session.blaming(workflow, "run"):
+                    workflow.run()
             except BaseException as error:
                 workflow._node.session.finish(error)
                 raise

@@ -104,7 +104,11 @@ class Snapshot:
             starts = [writer / START for writer in writers if (writer / START).exists()]
             if not all(json.loads(start.read_bytes()).get("resumed") for start in starts):
                 break
-        raise UsageError(f"nothing to resume in {folder}: only a run with slaves leaves a snapshot")
+        raise UsageError(
+            f"nothing to resume in {folder}: its last run had no slaves, or ended before its first snapshot"
+            if attempts_in(folder)
+            else f"nothing to resume in {folder}: it is not a run folder"
+        )
 
     @classmethod
     def _read(cls, path: Path) -> "Snapshot":

@@ -83,6 +83,10 @@ class Worker:
             else:
                 self.error = Refused(f"the master refused this slave: {info.get('error', kind)}")
                 yield from self.leave()
+        except KeyboardInterrupt:
+            # Our own interrupt cuts short a start that the run no longer needs. The master's `stop` is next.
+            if not (self._aborted and kind in ("welcome", "job")):
+                raise
         except (Exception, SystemExit) as error:
             if not isinstance(error, MetricsUnitsError):
                 cause, error = error, RunError(f"{self._place()} failed: {describe(error)}")

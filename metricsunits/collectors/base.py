@@ -73,7 +73,7 @@ class Collector(Unit):
             return None
         elif type(value) not in _PLAIN:
             problem = f"takes one number, text, truth value or None, not a {type(value).__name__}"
-        elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+        elif (isinstance(value, int) or kind is int) and not is_text and not -(2**63) <= value < 2**63:
             problem = f"takes 64-bit integers, not {value}"
         elif kind and (is_text != (kind is str) or (kind is int and not float(value).is_integer())):
             problem = f"holds {kind.__name__} values, not {value!r}"
@@ -99,6 +99,12 @@ class Collector(Unit):
         if data is not None:
             job, parcel = data
             self._outbox.receive(parcel, str(getattr(slave, "id", slave)), job)
+
+    def _returns_only_rows(self) -> bool:
+        hooks = ("generate_data_for_master", "apply_data_from_slave")
+        return all(
+            getattr(getattr(self, hook), "__func__", None) is getattr(Collector, hook) for hook in hooks
+        )
 
     def _snapshot(self) -> dict[str, Any]:
         # Rows are in the journal. Our own collectors have no other state on a master.

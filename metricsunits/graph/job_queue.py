@@ -40,6 +40,7 @@ class JobQueue(Unit):
         self._next = 0
         self._returned: list[int] = []
         self._outstanding: dict[str, int] = {}
+        self._given = False  # `is_slave` is false where the hooks are called by hand.
 
     def _take(self) -> int:
         if self._returned:
@@ -50,7 +51,7 @@ class JobQueue(Unit):
         return self._next - 1
 
     def run(self) -> None:
-        if self.is_slave:
+        if self._given or self.is_slave:
             self.done <<= True
             return
         self.done <<= self._next + 1 >= len(self._items)
@@ -63,6 +64,7 @@ class JobQueue(Unit):
 
     def apply_data_from_master(self, data: Any) -> None:
         (self.item,) = data
+        self._given = True
         self.done <<= False
 
     def generate_data_for_master(self) -> Any:

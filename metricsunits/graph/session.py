@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -32,7 +33,7 @@ def users_traceback(error: BaseException) -> str:
     while (
         frames
         and frames.tb_next
-        and frames.tb_frame.f_code.co_filename.startswith((_PACKAGE + "/", "<frozen"))
+        and frames.tb_frame.f_code.co_filename.startswith((_PACKAGE + "/", "<frozen", contextlib.__file__))
     ):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
@@ -64,7 +65,7 @@ class Session:
         self.job: int | None = None  # The job being done, or on the master the one being made or applied.
         self.iteration = 0  # Finished jobs and passes through a loop.
         self.status: str | None = None  # Set when the run has ended.
-        self.running = False
+        self.running = False  # While true, `workflow.stop()` only sets `stop_requested`.
         self.stop_requested = False
         # Added to the monotonic clock, it gives time since the epoch; on a slave, the master's time.
         self.clock_offset_ns = time.time_ns() - time.monotonic_ns()
@@ -111,6 +112,16 @@ class Session:
             return self.recorder.results(name)
         outboxes = {key: outbox for key, outbox in self.outboxes().items() if name in (None, key)}
         return results_in_memory(outboxes, self.slave, complete=self.status == "complete")
+
+    @contextmanager
+    def blaming(self, unit: Unit, method: str) -> Iterator[None]:
+        """Turn what the user's code raises in the block into a `failure`. Our own errors name their place."""
+        try:
+            yield
+        except MetricsUnitsError:
+            raise
+        except Exception as error:
+            raise self.failure(unit, method, error) from error
 
     def failure(self, unit: Unit, method: str, error: BaseException, slave: str | None = None) -> UnitError:
         """The error to raise, from `error`, when a unit's `method` failed. `slave` is whom the master served."""

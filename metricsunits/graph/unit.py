@@ -218,6 +218,10 @@ class Unit:
     def drop_slave(self, slave: Any) -> None:
         pass
 
+    def _returns_only_rows(self) -> bool:
+        """Whether its hooks for a result do nothing but carry its outbox, which a cluster can do itself."""
+        return False
+
     # Pickling
 
     def init_unpickled(self) -> None:
@@ -232,7 +236,20 @@ class Unit:
         for name in state.pop("_linked", ()):
             linking.make_linkable(type(self), name)
         self.__dict__.update(state)
-        self.init_unpickled()
+        if "_node" not in state:  # A snapshot's attributes, for a unit of a graph that is whole.
+            self.init_unpickled()
+            return
+        # `init_unpickled` may use the unit's name, workflow or links, so it waits until the last unit is loaded.
+        # A subclass's own `__setstate__` counts on its having run, though.
+        if type(self).__setstate__ is Unit.__setstate__:
+            self.__dict__["_unbuilt_"] = True
+        else:
+            self.init_unpickled()
+        units = getattr(getattr(self._node, "session", None), "units", ())
+        if all("_node" in unit.__dict__ for unit in units):
+            for unit in (*units, self) if units else ():
+                if unit.__dict__.pop("_unbuilt_", False):
+                    unit.init_unpickled()
 
     def _snapshot(self) -> dict[str, Any]:
         """What a resumed master needs of this unit, over what the workflow's factory builds."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from metricsunits.errors import GraphError, MetricsUnitsError, NoMoreJobs
+from metricsunits.errors import GraphError, NoMoreJobs
 from metricsunits.graph.interfaces import verify
 from metricsunits.graph.scheduler import Pass
 from metricsunits.graph.session import Session
@@ -138,12 +138,8 @@ class Workflow(Unit):
         """Ask each uninitialized member once, and return those that still are."""
         for unit in self._ordered():
             if not unit._node.initialized and not unit._lacks() and not self._awaits_link(unit):
-                try:
+                with self._node.session.blaming(unit, "initialize"):
                     unit._node.initialized = unit.initialize(**kwargs) is not True
-                except MetricsUnitsError:
-                    raise
-                except Exception as error:
-                    raise self._node.session.failure(unit, "initialize", error) from error
         return [unit for unit in self if not unit._node.initialized]
 
     @staticmethod
@@ -178,7 +174,8 @@ class Workflow(Unit):
 
     def _prepare(self) -> None:
         if not all(unit._node.initialized for unit in self._node.session.units):
-            self.initialize()
+            with self._node.session.blaming(self, "initialize"):
+                self.initialize()
 
     def _run_once(self) -> None:
         session = self._node.session
@@ -201,7 +198,8 @@ class Workflow(Unit):
             try:
                 if not self._node.stopped:
                     self._node.stopped = True
-                    self.stop()
+                    with self._node.session.blaming(self, "stop"):
+                        self.stop()
             finally:
                 Workflow.stop(self)  # An override may have failed, or not have called this one.
         except BaseException as error:

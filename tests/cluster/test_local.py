@@ -250,3 +250,45 @@ def create_workflow(**params):
     )
     printed = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     assert (done.returncode, printed) == (0, [{"a": 0.001, "b": "x=é", "c": [True]}] * 2)
+
+
+@pytest.mark.parametrize(("slaves", "place"), [(0, "1"), (1, "apply-1")])
+def test_a_units_forked_child_still_dies_of_sigterm(cluster, slaves, place):
+    assert "Traceback" not in cluster.run("--slaves", slaves, faults={place: "fork"}).ends(0)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_log_on_a_full_disk_does_not_end_the_run(cluster):
+    command = [sys.executable, "-m", "metricsunits", "run", WORKFLOW, "--slaves", "1", "--out", "run"]
+    with open("/dev/full", "w") as full:
+        subprocess.run(
+            [*command, "--set", 'faults={"1": "once-die"}'],
+            stdout=subprocess.DEVNULL,
+            stderr=full,
+            check=True,
+        )
+    cluster.check_exactly_once(6)
+
+
+@pytest.mark.parametrize("method", ["initialize", "run", "stop"])
+def test_a_failure_in_a_workflows_own_method_is_a_failed_run(method):
+    def fail(self, **kwargs):
+        raise FileNotFoundError("planted")
+
+    with pytest.raises(mu.UnitError, match=rf"'Flow' failed in {method}\(\) on local: FileNotFoundError"):
+        mu.run(lambda: finishing(type("Flow", (mu.Workflow,), {method: fail})()))
+
+
+def finishing(workflow):
+    workflow.end_point.link_from(workflow.start_point)
+    return workflow
+
+
+def test_a_file_that_is_run_again_replaces_its_module(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    path = tmp_path / "run_again.py"
+    path.write_text(WORKFLOW.read_text())
+    monkeypatch.chdir(tmp_path)
+    for _ in range(3):
+        mu.run(path)
+    assert [name for name in sys.modules if name.startswith("run_again")] == ["run_again"]

@@ -17,19 +17,22 @@ from metricsunits.cluster.framing import FrameReader, FramingError, frame
 from metricsunits.cluster.hooks import Hooks
 from metricsunits.cluster.ledger import Ledger
 from metricsunits.cluster.links import ClockEstimate
-from metricsunits.cluster.master import Close, Master
+from metricsunits.cluster.master import Master
+from metricsunits.cluster.peers import Close
 from metricsunits.cluster.protocol import MAX_BODY_BYTES, Message, Settings
 from metricsunits.cluster.recipe import Recipe
 from metricsunits.cluster.worker import Worker
 
 
-class Tally(mu.Collector):
+class Plain(mu.Collector):
+    def run(self):
+        self.record("t", item=self.workflow["JobQueue"].item)
+
+
+class Tally(Plain):
     def __init__(self, workflow):
         super().__init__(workflow)
         self.applied, self.dropped = [], []
-
-    def run(self):
-        self.record("t", item=self.workflow["JobQueue"].item)
 
     def apply_data_from_slave(self, data, slave):
         assert slave not in self.dropped
@@ -40,10 +43,10 @@ class Tally(mu.Collector):
         self.dropped.append(slave)
 
 
-def tallying(jobs, extra=None):
+def tallying(jobs, extra=None, collector=Tally):
     workflow = mu.Workflow()
     queue = mu.JobQueue(workflow, range(jobs)).link_from(workflow.start_point)
-    workflow.end_point.link_from(Tally(workflow).link_from(queue))
+    workflow.end_point.link_from(collector(workflow).link_from(queue))
     if extra:
         type("Extra", (mu.Unit,), extra)(workflow)
     return workflow
@@ -184,6 +187,66 @@ def test_a_job_that_killed_every_remote_slave_ends_the_run_unless_others_come():
     assert not world.master.ending
     world.wait(2)
     assert "job 0 killed or hung all 2 slaves" in str(world.master.error)
+
+
+def test_so_does_a_job_that_hung_them_all_although_they_connect_again():
+    world = World(lambda: tallying(3), job_timeout=5)
+    for _ in range(2):
+        world.busy_slave()
+        world.wait(6)
+    world.join()  # Its hello is never delivered: the thread that would send it is the one that hangs.
+    world.wait(31)
+    assert "job 0 killed or hung all 2 slaves" in str(world.master.error)
+    assert world.master.finished
+
+
+def raising(*args):
+    raise ValueError("planted")
+
+
+@pytest.mark.parametrize("hook", [raising, lambda self: threading.Lock()])
+def test_a_jobs_rows_are_kept_when_its_result_cannot_be_made(hook):
+    world = World(lambda: tallying(2, {"generate_data_for_master": hook}, Plain))
+    world.join()
+    world.settle()
+    assert "'Extra' failed" in str(world.master.error)
+    assert world.workflow.results.table("t")["item"].to_pylist() == [0]
+
+
+def test_after_a_hook_failed_on_the_master_results_under_way_give_their_rows_and_nothing_else():
+    extra = {"generate_data_for_master": lambda self: 1, "apply_data_from_slave": raising}
+    world = World(lambda: tallying(5, extra, Plain))
+    world.busy_slave()
+    world.busy_slave()
+    world.settle()
+    assert world.workflow.results.table("t")["item"].to_pylist() == [0, 1]
+    assert world.workflow["JobQueue"].item == 0
+
+
+def test_stop_in_a_masters_hook_hands_out_no_more_jobs_and_stops_no_unit_early():
+    stops = []
+    extra = {
+        "generate_data_for_master": lambda self: 1,
+        "apply_data_from_slave": lambda self, data, slave: self.workflow.stop(),
+        "stop": lambda self: stops.append(self.is_master),
+    }
+    results = mu.run(lambda: tallying(50, extra), slaves=1)
+    assert (results.complete, results.table("t")["item"].to_pylist(), stops) == (True, [0], [True])
+
+
+def test_a_slave_that_is_still_starting_when_the_run_ends_leaves_without_an_error():
+    def interrupted(self, **kwargs):
+        if self.is_slave:
+            world.workers[0].abort()
+            raise KeyboardInterrupt
+
+    world = World(lambda: tallying(1, {"initialize": interrupted}))
+    world.join()
+    world.settle()
+    world.master.end(None)
+    world.route()
+    world.settle()
+    assert (world.master.finished, world.workers[0].done, world.workers[0].error) == (True, True, None)
 
 
 def test_slaves_wait_while_any_unit_has_no_data():

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import multiprocessing
 import os
 import signal
 import time
@@ -59,6 +60,17 @@ class Work(mu.Collector):
             time.sleep(5)
         if fault == "gil":
             ctypes.PyDLL(None).sleep(6)
+        if fault == "fork":
+            forking = multiprocessing.get_context("fork")
+            started = forking.Event()
+            child = forking.Process(
+                target=lambda: (started.set(), [time.sleep(0.05) for _ in range(600)]), daemon=True
+            )
+            child.start()
+            started.wait()
+            child.terminate()
+            child.join()
+            assert child.exitcode == -signal.SIGTERM
         if fault == "exit":
             raise SystemExit(3)
 

@@ -1,5 +1,8 @@
+import copy
+import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from zope.interface import implementer
@@ -139,3 +142,36 @@ assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signa
 print(threading.active_count(), *{"numpy", "numba", "pyarrow", "twisted", "matplotlib", "torch"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1"]
+
+
+class Rebuilt(mu.Unit):
+    def init_unpickled(self):
+        self.built_ = [*getattr(self, "built_", []), (self.name, self.is_slave, getattr(self, "rate", None))]
+
+
+@pytest.mark.parametrize("root", ["", "Rebuilt", "inner/Rebuilt"])
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda unit: pickle.loads(pickle.dumps(unit))])
+def test_init_unpickled_runs_once_and_sees_the_whole_graph(root, clone):
+    workflow = mu.Workflow()
+    Rebuilt(workflow).link_attrs(workflow, "rate")
+    Rebuilt(mu.Workflow(workflow, "inner")).link_attrs(workflow, "rate")
+    workflow.rate = 3
+    loaded = clone(workflow[root] if root else workflow)
+    while loaded.workflow:
+        loaded = loaded.workflow
+    for name in ("Rebuilt", "inner/Rebuilt"):
+        assert loaded[name].built_ == [(name, False, 3)]
+
+
+def test_a_queue_whose_hooks_are_called_by_hand_keeps_the_item_it_was_given():
+    master, slave = (mu.JobQueue(mu.Workflow(), "abc") for _ in range(2))
+    for name in ("first", "second"):
+        slave.apply_data_from_master(master.generate_data_for_slave(SimpleNamespace(id=name)))
+    slave.run()
+    assert (slave.item, bool(slave.done)) == ("b", True)
+
+
+@pytest.mark.parametrize("step", [1e30, float("inf"), float("nan"), 0.5])
+def test_a_float_that_no_integer_column_can_hold_is_refused_at_once(step):
+    with pytest.raises(mu.UsageError, match="column 'step'"):
+        mu.Collector(mu.Workflow()).record("t", step=step)

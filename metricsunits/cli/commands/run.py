@@ -1,6 +1,7 @@
 """`run`, `master`, `slave` and `keygen`."""
 
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -46,6 +47,20 @@ def _parameters(assignments: list[str] | None) -> dict[str, Any]:
     return params
 
 
+def _on_sigterm(handler: Callable[[int, Any], object]) -> None:
+    """For this process alone: a unit's forked children, such as a Pool's, must still die of it."""
+    owner = os.getpid()
+
+    def handle(number: int, frame: Any) -> None:
+        if os.getpid() == owner:
+            handler(number, frame)
+        else:
+            signal.signal(number, signal.SIG_DFL)
+            os.kill(os.getpid(), number)
+
+    signal.signal(signal.SIGTERM, handle)
+
+
 @contextmanager
 def _failures_explained() -> Iterator[None]:
     from metricsunits.graph.session import explain
@@ -54,8 +69,6 @@ def _failures_explained() -> Iterator[None]:
         yield
     except RunError as error:
         raise RunError(explain(error)) from None
-    except KeyboardInterrupt:
-        raise RunError("interrupted") from None
 
 
 def _execute(
@@ -76,7 +89,7 @@ def _execute(
     try:
         with _failures_explained(), JobProgress() as progress:
             controls = Controls(progress)
-            signal.signal(signal.SIGTERM, controls.terminate)
+            _on_sigterm(controls.terminate)
             results = plan.execute(make_transport(), controls)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -138,8 +151,8 @@ def slave(
     """Do a master's jobs, with the master's parameters."""
     from metricsunits.cluster.remote import serve_master
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _on_sigterm(signal.default_int_handler)
     with _failures_explained():
         serve_master(file, address, key, patience)
 
