@@ -76,16 +76,18 @@ class Measurer:
 
     With `keeps_copies` the rows have the change since the call before; without, those columns are null.
     It remembers the layout of the names of its last call, so give each group of arrays that is measured
-    apart a measurer of its own. It keeps no reference to a value. One thread at a time may use it.
+    apart a measurer of its own. It keeps no reference to a value.
+
+    A call takes the meter out and puts it back when done. So a call from another thread meanwhile, or the one
+    after Ctrl-C or a failure, starts from new baselines: it never meets memory in use or half refreshed.
     """
 
     def __init__(self, collector: Collector, *, keeps_copies: bool) -> None:
         self._collector = collector
         self._keeps_copies = keeps_copies
-        self._names: tuple[Name, ...] = ()
         self._forgotten: set[Name] = set()
         self._has_met_holders = False  # Until it meets an `Array`, no value need be asked what it is.
-        self._meter: Meter | None = None
+        self._idle: tuple[tuple[Name, ...], Meter] | None = None  # The last call's names, and its meter.
 
     def measure(
         self,
@@ -108,9 +110,10 @@ class Measurer:
         If some values cannot be measured, the others are queued before a `UsageError` names them.
         """
         names = tuple(names)
-        meter = self._meter
-        if meter is None or self._forgotten or (names is not self._names and names != self._names):
-            meter = self._rearrange(names)
+        idle, self._idle = self._idle, None  # With no call in this line, no other thread runs within it.
+        if idle is None or self._forgotten or (names is not idle[0] and names != idle[0]):
+            idle = names, self._rearranged(idle, names)
+        meter = idle[1]
         if self._has_met_holders:
             values = list(map(_contents, values))
         refused = []
@@ -124,8 +127,9 @@ class Measurer:
                     continue
                 refused.append(f"{'.'.join(names[error.index])} {error}")
                 values = [*values[: error.index], None, *values[error.index + 1 :]]
+        rows, self._idle = meter.reported, idle
         if record:
-            self._queue(step, names, records, meter.reported, factor)
+            self._queue(step, names, records, rows, factor)
         if refused:
             more = f" (and {len(refused) - 3} more)" if len(refused) > 3 else ""
             raise UsageError(f"{self._collector.name}: {'; '.join(refused[:3])}{more}")
@@ -154,14 +158,13 @@ class Measurer:
             now = self._collector._node.session.now_ns()
             self._collector._outbox.queue(ROWS).append((step, now, names, records, rows, float(factor)))
 
-    def _rearrange(self, names: tuple[Name, ...]) -> Meter:
+    def _rearranged(self, idle: tuple[tuple[Name, ...], Meter] | None, names: tuple[Name, ...]) -> Meter:
         from metricsunits.kernels.meter import Meter  # It loads LLVM, which a master never needs.
 
-        places = {name: place for place, name in enumerate(self._names) if name not in self._forgotten}
-        meter = self._meter or Meter(0, self._keeps_copies)
-        self._meter = meter.rearranged([places.pop(name, None) for name in names])
-        self._names, self._forgotten = names, set()
-        return self._meter
+        before, meter = idle or ((), Meter(0, self._keeps_copies))
+        forgotten, self._forgotten = self._forgotten, set()
+        places = {name: place for place, name in enumerate(before) if name not in forgotten}
+        return meter.rearranged([places.pop(name, None) for name in names])
 
 
 def _contents(value: Any) -> Any:

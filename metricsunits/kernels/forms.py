@@ -24,6 +24,11 @@ class Form(NamedTuple):
     strides: tuple[int, ...]
     swapped: bool = False
 
+    def reach(self) -> int:
+        """The bytes from the start of the first element to the end of the last, if no stride is negative."""
+        steps = zip(self.shape, self.strides, strict=True)
+        return ITEMSIZES[self.dtype] + sum((extent - 1) * stride for extent, stride in steps)
+
     def walk(self) -> list[int]:
         """Extent and stride of the fewest axes that give C order, innermost first; none if in order."""
         itemsize = ITEMSIZES[self.dtype]
@@ -60,12 +65,12 @@ def is_tensor(value: Any) -> bool:
     return hasattr(type(value), "data_ptr")
 
 
-def lies_in_memory(tensor: Any) -> bool:
+def _lies_in_memory(tensor: Any) -> bool:
     """Whether `data_ptr` and `stride` describe the tensor's values in this process's memory."""
     try:
         # The storage's pointer, not the tensor's: sharded training frees a storage under its views.
         return bool(tensor.is_cpu and not tensor.is_neg() and tensor.untyped_storage().data_ptr())
-    except (RuntimeError, ValueError):  # Sparse, lazy, or a subclass that wraps other tensors.
+    except (RuntimeError, ValueError):  # Sparse, or a subclass that wraps other tensors.
         return False
 
 
@@ -83,19 +88,33 @@ def readable(value: Any) -> Any:
 
 
 def _readable_tensor(tensor: Any) -> Any:
-    if hasattr(tensor, "materialize") or tensor.is_meta:  # A lazy parameter has no shape yet.
-        return None
+    """An alias of our own, which keeps its memory and its form whatever another thread assigns to `.data`."""
+    if hasattr(tensor, "materialize") or hasattr(tensor, "fake_mode") or tensor.is_meta:
+        return None  # A lazy parameter has no shape yet, and the others have nothing else.
     if tensor.is_nested:
         raise Unmeasurable("is a nested tensor, which has no one shape")
-    if not lies_in_memory(tensor):
-        try:
-            tensor = tensor.detach()
-            tensor = (tensor.to_local() if hasattr(tensor, "to_local") else tensor).to_dense()
-            if not tensor.untyped_storage().nbytes():
+    problem = f"is a {type(tensor).__name__} whose elements cannot be read"
+    try:
+        tensor = tensor.detach()
+        if not _lies_in_memory(tensor):
+            tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+            tensor = tensor if str(tensor.layout) == "torch.strided" else tensor.to_dense()
+            if not _fits_its_storage(tensor):
                 return None
             tensor = tensor.cpu().resolve_neg()
-        except RuntimeError as error:
-            raise Unmeasurable(f"is a {type(tensor).__name__} whose elements cannot be read") from error
-        if not lies_in_memory(tensor):
-            raise Unmeasurable(f"is a {type(tensor).__name__} whose elements cannot be read")
-    return tensor if math.prod(tensor.shape) else None
+        if _lies_in_memory(tensor):
+            return tensor if _fits_its_storage(tensor) else None
+    except Unmeasurable:
+        raise
+    except Exception as error:  # A subclass may raise anything, and must not cost the others their rows.
+        raise Unmeasurable(problem) from error
+    raise Unmeasurable(problem)
+
+
+def _fits_its_storage(tensor: Any) -> bool:
+    """False with no elements, and where the storage was freed or shrunk under the tensor."""
+    if not math.prod(tensor.shape):
+        return False
+    form = form_of_tensor(tensor)
+    end = tensor.storage_offset() * ITEMSIZES[form.dtype] + form.reach()
+    return bool(end <= tensor.untyped_storage().nbytes())

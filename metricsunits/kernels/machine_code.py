@@ -23,6 +23,7 @@ ENTRY = "metricsunits_entry"
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _engines: list[Any] = []  # An engine owns the memory of its code.
+_failures: dict[str, str] = {}  # Compiling again would cost seconds for each array of each step.
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,7 @@ def address_of(name: str) -> int:
     file_name = f"{name}-{_fingerprint()}.bin"
     code = _read(file_name)
     if code is None:
-        from metricsunits.kernels.native import build
-
-        code = build.object_code(name, target, ENTRY)
+        code = _compile(name, target)
         _write(file_name, code)
     empty = llvm.parse_assembly(f'target triple = "{target.triple}"')
     engine = llvm.create_mcjit_compiler(empty, target.machine())
@@ -59,6 +58,20 @@ def address_of(name: str) -> int:
     raise MetricsUnitsError(
         f"llvmlite {llvmlite.__version__} cannot load the kernel {name} on {target.triple}"
     )
+
+
+def _compile(name: str, target: Target) -> bytes:
+    if name in _failures:
+        raise MetricsUnitsError(_failures[name])
+    try:
+        from metricsunits.kernels.native import build
+
+        return build.object_code(name, target, ENTRY)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        ours = isinstance(error, MetricsUnitsError)
+        _failures[name] = str(error) if ours else f"cannot compile the kernel {name} ({cause})"
+        raise MetricsUnitsError(_failures[name]) from error
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricsunits.kernels import forms
-from metricsunits.kernels.forms import Form, Unmeasurable, lies_in_memory
+from metricsunits.kernels.forms import Form, Unmeasurable
 from metricsunits.kernels.machine_code import address_of
 from metricsunits.kernels.records import ITEMSIZES, LINE, SOURCE, TASK
 
@@ -39,7 +39,8 @@ class _Slot:
     copy: np.ndarray[Any, Any] | None
     kind: type | None = None
     dtype: Any = None
-    tensor: tuple[Any, ...] | None = None  # For a tensor: its dtype, shape and strides, as it gives them.
+    tensor: tuple[Any, ...] | None = None  # For a tensor: its dtype, shape and strides, as it gives them,
+    reach: int = 0  # and how many bytes it spans.
 
 
 class Sources:
@@ -64,30 +65,38 @@ class Sources:
 
     def meet(self, values: Sequence[Any], indices: Sequence[int]) -> list[Any]:
         """Describe the values that the machine code did not know. Returns what must outlive the pass."""
-        temporaries = []
+        temporaries, words, slots = [], self._words, self._slots
         for index in indices:
-            value, slot = values[index], self._slots[index]
+            value, slot = values[index], slots[index]
             kind = type(value)
             if slot is None:
                 if value is None:
                     continue
-            elif (
-                slot.tensor
-                and slot.kind is kind
-                and lies_in_memory(value)
-                and slot.tensor == (value.dtype, value.shape, value.stride())
-            ):
-                self._words[index * _WIDTH + _DATA] = value.data_ptr()
-                continue
+            elif slot.tensor and slot.kind is kind:
+                try:  # Not `suppress`, nor a function: this runs for each tensor of each step.
+                    # Holding the storage keeps the memory, should another thread replace the tensor's.
+                    storage = value.untyped_storage()
+                    start, data = storage.data_ptr(), value.data_ptr()
+                    if (
+                        0 < start <= data <= start + storage.nbytes() - slot.reach
+                        and slot.tensor == (value.dtype, value.shape, value.stride())
+                        and value.is_cpu
+                        and not value.is_neg()
+                    ):
+                        words[index * _WIDTH + _DATA] = data
+                        temporaries.append(storage)
+                        continue
+                except (RuntimeError, ValueError):  # Sparse, or a subclass that wraps other tensors.
+                    pass
             try:
                 temporaries.append(forms.readable(value))
-                self._describe(index, temporaries[-1])
+                self._describe(index, temporaries[-1], kind)
             except Unmeasurable as error:
                 error.index = index
                 raise
         return temporaries
 
-    def _describe(self, index: int, value: Any) -> None:
+    def _describe(self, index: int, value: Any, kind: type) -> None:
         words, start = self._words, index * _WIDTH
         if value is None:  # The baseline goes too, or the next change would be that of several steps.
             if self._slots[index]:
@@ -95,10 +104,12 @@ class Sources:
         elif forms.is_tensor(value):
             slot = self._slot_for(index, forms.form_of_tensor(value))
             words[start + _TYPE], words[start + _DATA] = 0, value.data_ptr()
-            slot.kind, slot.tensor = type(value), (value.dtype, value.shape, value.stride())
+            traits = value.dtype, value.shape, value.stride()
+            slot.kind, slot.tensor, slot.reach = kind, traits, slot.form.reach()
         else:
             plain = np.ndarray.view(value, np.ndarray)  # A subclass may override any attribute.
             slot = self._slot_for(index, forms.form_of_array(plain))
+            words[start + _TYPE] = 0  # After Ctrl-C, no address may stand for a dtype that was let go.
             slot.kind, slot.dtype, slot.tensor = type(value), plain.dtype, None
             words[start + _TYPE], words[start + _DESCR] = id(slot.kind), id(slot.dtype)
             words[start + _DATA] = plain.ctypes.data

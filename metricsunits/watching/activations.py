@@ -9,7 +9,9 @@ from typing import Any
 import torch
 
 from metricsunits.collectors.base import Collector
+from metricsunits.errors import UsageError
 from metricsunits.watching.guard import Guard
+from metricsunits.watching.inventory import too_spread
 from metricsunits.watching.placement import local_part
 from metricsunits.watching.reader import Reader
 from metricsunits.watching.selection import ROOT_UNIT, Selection, spellings
@@ -81,6 +83,8 @@ class Activations:
             tensor = local_part(tensor)
             if tensor.is_nested:  # As a transformer's fast path makes of a padded batch.
                 tensor = tensor.detach().values()
+            if why := too_spread(tensor):
+                raise UsageError(f"{unit}.output {why}")
             with self._lock:
                 remote = is_remote(tensor)
                 if self._transfer.waiting and (not remote or len(self._transfer.waiting) >= _MOST_WAITING):

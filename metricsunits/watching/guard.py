@@ -17,8 +17,8 @@ class Guard:
         self._told: set[str] = set()
 
     def warn(self, topic: str, message: str) -> None:
-        if topic not in self._told:
-            self._told.add(topic)
+        if topic not in self._told and message not in self._told:
+            self._told |= {topic, message}
             _log.warning("metricsunits.watch: %s", message)
 
     def call(self, what: str, function: Callable[..., object], *arguments: Any) -> None:

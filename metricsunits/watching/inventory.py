@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter, is_, itemgetter
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from metricsunits.collectors.measuring import Name
 from metricsunits.kernels.records import ITEMSIZES
-from metricsunits.watching.placement import Placements, is_distributed
+from metricsunits.watching.placement import Placements, is_distributed, local_part
 from metricsunits.watching.selection import Selection, spellings, split
 from metricsunits.watching.transfer import is_remote
 from metricsunits.watching.tree import Place, Tree, is_torch
@@ -18,10 +19,27 @@ from metricsunits.watching.tree import Place, Tree, is_torch
 _TENSOR_TRAITS = attrgetter("dtype", "shape", "requires_grad", "is_cpu")
 _ARRAY_TRAITS = attrgetter("dtype", "shape")
 
+# A graph's sparse adjacency matrix, made dense, can be larger than the machine's memory.
+MOST_SPREAD = 1 << 26
+
 
 class Parameter(NamedTuple):
     name: Name  # Of its gradient.
     tensor: Any
+
+
+def too_spread(value: Any) -> str | None:
+    """Why a sparse or broadcast value must not be written out in full, or None if it may."""
+    if math.prod(value.shape) <= MOST_SPREAD:
+        return None
+    strides: tuple[int, ...] | None
+    if isinstance(value, np.ndarray):
+        strides = value.strides
+    else:
+        strides = value.stride() if str(value.layout) == "torch.strided" else None
+    if strides is None or any(n > 1 and not stride for n, stride in zip(value.shape, strides, strict=False)):
+        return f"is {'broadcast' if strides else 'sparse'} and stands for over {MOST_SPREAD:,} elements"
+    return None
 
 
 def _picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
@@ -145,6 +163,9 @@ class Inventory:
             self.refused[place.path] = (
                 f"has dtype {dtype}" if dtype not in ITEMSIZES else "is a nested tensor"
             )
+            return False
+        if why := too_spread(local_part(value)):
+            self.refused[place.path] = why
             return False
         if name in self.descriptions:
             self.refused[place.path] = f"would be a second {'.'.join(name)}"

@@ -46,6 +46,7 @@ class Tensors:
         self._placements = Placements()
         self._inventory: Inventory | None = None
         self._had_weights = False
+        self._weights_step: int | None = None  # Of the copies.
         self._optimizers: Optimizers | None = None
         self._activations: Activations | None = None
         self._wants_activations = False
@@ -98,16 +99,20 @@ class Tensors:
             self._take_inventory(step)
 
     def _read_weights(self, step: int, record: bool) -> None:
+        # After a failure, or Ctrl-C anywhere in the last step, the change would be that of two steps.
+        if record and self._weights_step != step - 1:
+            self._weights.forget()
+        inventory, values = self._current(step)
         try:
-            inventory, values = self._current(step)
             if inventory.names or self._had_weights:  # A run of scalars alone never loads the kernel.
                 self._weights.read(step, inventory.names, values, plain=inventory.plain, record=record)
-            self._had_weights = bool(inventory.names)
         except UsageError:
-            raise  # The other values were read.
-        except BaseException:
-            self._weights.forget()  # Or the next change would be that of two steps.
+            self._weights_step = step  # The other values were read.
             raise
+        except BaseException:
+            self._weights.forget()  # The copies may be half refreshed.
+            raise
+        self._had_weights, self._weights_step = bool(inventory.names), step
 
     def _current(self, step: int) -> tuple[Inventory, Sequence[Any]]:
         inventory = self._inventory

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -12,7 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from metricsunits.collectors.scalars import Scalars
 from metricsunits.collectors.system_metrics import SystemMetrics
 from metricsunits.collectors.timeline import Timeline
 from metricsunits.errors import UsageError
@@ -24,6 +24,7 @@ from metricsunits.watching.batches import Batch, Batches
 from metricsunits.watching.guard import Guard
 from metricsunits.watching.launch import Launch
 from metricsunits.watching.selection import Selection
+from metricsunits.watching.step_scalars import StepScalars
 from metricsunits.watching.tensors import Tensors
 from metricsunits.watching.transfer import Transfer
 from metricsunits.watching.tree import is_module
@@ -100,12 +101,12 @@ class Run:
         activations: bool,
     ) -> None:
         self._every, self._step = every, start_step + 1
-        self._names: tuple[str, ...] = ()
+        self._stepping = threading.RLock()  # A signal handler may step too.
         self._guard = Guard()
         self._transfer = Transfer(self._guard)
         self._workflow = workflow = Workflow(name="watch")
         self._session = workflow._node.session
-        self._scalars, self._timeline = Scalars(workflow, name="scalars"), Timeline(workflow, "timeline")
+        self._scalars, self._timeline = StepScalars(workflow, self._transfer), Timeline(workflow, "timeline")
         self._tensors = Tensors(workflow, target, selection, every, self._transfer, self._guard, self._due)
         SystemMetrics(workflow, name="system")
         self._launch = Launch.of_this_process()
@@ -143,23 +144,21 @@ class Run:
             if self._pid is None:
                 self._guard.warn("closed", "step() was called after close(), so it records nothing")
             return
-        step, call = self._step, self._guard.call
-        try:
-            self._tensors.close_step(step)
-            if scalars:
-                if (names := tuple(scalars)) != self._names:  # Queued steps share one tuple.
-                    self._names = names
-                values, add = list(scalars.values()), self._scalars._add
-                call("scalars", self._transfer.with_numbers, values, add, step, self._names)
-            if self._transfer.waiting:
-                call("results from a device", self._transfer.run)
-        finally:
-            began, self._step_began = self._step_began, self._session.now_ns()
-            self._timeline._closed_.append(
-                (step, "main", "step", "step", began, self._step_began, None, None)
-            )
-            self._step = step + 1
-            self._timeline._set_step(step + 1)
+        with self._stepping:
+            step, call = self._step, self._guard.call
+            try:
+                self._tensors.close_step(step)
+                if scalars:
+                    call("scalars", self._scalars.take, step, scalars)
+                if self._transfer.waiting:
+                    call("results from a device", self._transfer.run)
+            finally:
+                began, self._step_began = self._step_began, self._session.now_ns()
+                self._timeline._closed_.append(
+                    (step, "main", "step", "step", began, self._step_began, None, None)
+                )
+                self._step = step + 1
+                self._timeline._set_step(step + 1)
 
     def span(
         self,

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import metricsunits as mu
+from metricsunits.kernels.meter import Meter
 from tests.kernels.reference import assert_right, sample
 
 
@@ -225,3 +226,25 @@ def test_size_and_stats_hold_only_this_collectors_rows_of_this_run(journalled, t
         session.finish()
         assert stats.size == steps - 1
         assert column(stats.stats[layer]["w"], "step") == list(range(1, steps))
+
+
+def test_a_meter_that_is_in_use_or_was_interrupted_is_not_used_again(monkeypatch):
+    layer, stats = watching(np.zeros(3))
+    feed(layer, stats, np.zeros(3))
+    meters, real = [], Meter.measure
+
+    def measure(meter, values):
+        meters.append(meter)
+        if len(meters) == 1:
+            stats.run()  # As another thread would.
+        elif len(meters) == 3:
+            raise KeyboardInterrupt
+        return real(meter, values)
+
+    monkeypatch.setattr(Meter, "measure", measure)
+    feed(layer, stats, np.ones(3))
+    assert meters[0] is not meters[1]
+    with pytest.raises(KeyboardInterrupt):
+        feed(layer, stats, np.full(3, 2.0))
+    feed(layer, stats, np.full(3, 3.0), np.full(3, 4.0))
+    assert column(stats.stats[layer]["w"], "delta") == [3, 3]  # Never the change of two steps.

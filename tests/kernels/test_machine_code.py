@@ -6,6 +6,7 @@ import sys
 import llvmlite.binding as llvm
 import pytest
 
+from metricsunits.errors import MetricsUnitsError
 from metricsunits.kernels import machine_code
 from metricsunits.kernels.native import build
 from tests.conftest import ROOT
@@ -95,3 +96,14 @@ def test_the_kernel_is_vector_code(target, instructions):
     assembly = machine.emit_assembly(module)
     assert [pattern for pattern in instructions if not re.search(pattern, assembly)] == []
     assert "__extendhfsf2" not in assembly
+
+
+def test_a_kernel_that_fails_to_compile_is_not_compiled_again(tmp_path, monkeypatch):
+    tries = []
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(machine_code, "_failures", {})
+    monkeypatch.setattr(build, "object_code", lambda name, *_: tries.append(name) or 1 / 0)
+    for _ in range(3):
+        with pytest.raises(MetricsUnitsError, match=r"cannot compile the kernel recognise \(ZeroDivision"):
+            load()
+    assert tries == ["recognise"]

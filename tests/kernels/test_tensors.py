@@ -3,6 +3,7 @@ import weakref
 import numpy as np
 import pytest
 
+from metricsunits.kernels import meter as meter_module
 from metricsunits.kernels.forms import Unmeasurable
 from metricsunits.kernels.meter import Meter
 from tests.kernels.reference import DTYPES, assert_right, measure, rows_of, sample
@@ -65,7 +66,6 @@ def test_no_tensor_or_graph_is_kept_alive():
     assert [reference() for reference in alive] == [None, None]
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_tensors_that_cannot_be_read_are_refused():
     with pytest.raises(Unmeasurable, match="complex64"):
         measure(torch.ones(2, dtype=torch.complex64))
@@ -73,3 +73,47 @@ def test_tensors_that_cannot_be_read_are_refused():
         measure(torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged))
     with pytest.raises(Unmeasurable, match="cannot be read"):
         torch.vmap(measure)(torch.ones(2, 2))
+
+
+def test_nothing_is_read_beyond_a_storage():
+    class Packed(torch.Tensor):
+        shape = torch.Size([8000, 8000])  # As quantizing libraries show the unpacked shape.
+
+    meter, flat = Meter(1, keeps_copies=False), torch.ones(100)
+    view = flat[50:]
+    assert rows_of(meter, view)["size"] == 50
+    flat.untyped_storage().resize_(399)
+    assert rows_of(meter, view)["size"] == 0
+    assert rows_of(meter, torch.ones(8000, 2).as_subclass(Packed))["size"] == 0
+
+
+@pytest.mark.parametrize("seen_before", [False, True])
+def test_memory_that_is_replaced_during_a_pass_outlives_it(monkeypatch, seen_before):
+    meter, parameter = Meter(1, keeps_copies=False), torch.nn.Parameter(torch.ones(50))
+    if seen_before:
+        rows_of(meter, parameter)
+    memory = np.full(50, 2, np.float32)
+    parameter.data, alive = torch.from_numpy(memory), weakref.ref(memory)
+    del memory
+    recognise, run = meter_module._entry_points()
+
+    def replace_and_run(job):  # What another thread may do once the GIL is released.
+        parameter.data = torch.zeros(50)
+        assert alive() is not None
+        return run(job)
+
+    monkeypatch.setattr(meter_module, "_entry_points", lambda: (recognise, replace_and_run))
+    assert rows_of(meter, parameter)["abs"] == 100
+    assert alive() is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fake_tensor_is_passed_over_and_an_unreadable_subclass_is_refused():
+    class Sealed(torch.Tensor):
+        def detach(self):
+            raise TypeError("no")
+
+    fake = torch._subclasses.FakeTensorMode().from_tensor(torch.ones(3))
+    assert rows_of(Meter(1, keeps_copies=False), fake)["size"] == 0
+    with pytest.raises(Unmeasurable, match="Sealed whose elements cannot be read"):
+        measure(torch.ones(3).as_subclass(Sealed))

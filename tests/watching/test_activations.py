@@ -87,3 +87,18 @@ def test_outputs_that_cannot_be_read_do_not_stop_the_model(warned):
     with mu.watch(model, activations=True):
         assert torch.allclose(torch.vmap(model)(inputs), expected)
     assert len(warned()) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+def test_a_vast_sparse_buffer_or_output_is_not_made_dense(warned):
+    model = nn.Identity()
+    model.register_buffer("edges", torch.sparse_coo_tensor([[0], [1]], [1.0], (10**4, 10**4)))
+    model.register_buffer("few", torch.eye(3).to_sparse())
+    with mu.watch(model, activations=True) as run:
+        model(model.edges)
+        run.step()
+    assert [(row["attr"], row["abs"]) for row in rows(run)] == [("few", 3)]
+    assert [message.split()[1:4] for message in warned()] == [
+        ["edges", "is", "sparse"],
+        ["model.output", "is", "sparse"],
+    ]

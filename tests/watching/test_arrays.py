@@ -4,7 +4,9 @@ import pickle
 import threading
 import time
 import weakref
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -193,3 +195,33 @@ def test_bad_arguments_are_refused_before_anything_is_written(arguments, cause):
     with pytest.raises(mu.UsageError, match=cause):
         mu.watch(**{"target": {}, **arguments})
     assert [path.name for path in Path().iterdir()] == ["file"]
+
+
+def test_steps_from_several_threads_take_turns(no_warning):
+    with mu.watch({"w": np.ones(1 << 18)}) as run:
+        threads = [threading.Thread(target=lambda: [run.step(x=1) for _ in range(30)]) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    for table in ("arrays", "scalars", "spans"):
+        assert [row["step"] for row in rows(run, table)] == list(range(1, 91))
+
+
+def test_a_vast_broadcast_array_is_not_copied(warned):
+    with mu.watch({"mask": np.broadcast_to(np.float32(1), (10**4, 10**4)), "w": np.ones(3)}) as run:
+        run.step()
+    assert names(rows(run)) == ["model.w"]
+    assert len(warned()) == 1 and "mask is broadcast" in warned()[0]
+
+
+def test_ctrl_c_before_the_weights_are_read_leaves_no_change_of_two_steps(monkeypatch):
+    array = np.zeros(3)
+    with mu.watch({"w": array}) as run:
+        for step in range(1, 5):
+            array += 1
+            with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+                if step == 2:
+                    patch.setattr(run._tensors, "close_step", Mock(side_effect=KeyboardInterrupt))
+                run.step()
+    assert [(row["step"], row["delta"]) for row in rows(run)] == [(1, 3), (4, 3)]

@@ -54,7 +54,8 @@ def test_half_precision_is_read_in_place(dtype):
     ):
         run.step()
     assert len(rows(run)) == 8
-    assert [event.name for event in profile.events() if event.name.startswith("aten::")] == []
+    operations = {event.name for event in profile.events() if event.name.startswith("aten::")}
+    assert operations <= {"aten::detach"}  # An alias, on first sight.
 
 
 def test_channels_last_weights_and_buffers_are_right(either_path):
