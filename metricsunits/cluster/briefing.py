@@ -2,6 +2,8 @@
 
 import dis
 import io
+import linecache
+import marshal
 import pickle
 from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType
@@ -9,9 +11,9 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from metricsunits.cluster.codec import Codec, class_key
 from metricsunits.cluster.recipe import Recipe, describe_graph
 from metricsunits.errors import UsageError
-from metricsunits.graph.workflow import Workflow
 
 
 def _names_in_class_bodies(code: CodeType) -> Iterator[str]:
@@ -22,11 +24,21 @@ def _names_in_class_bodies(code: CodeType) -> Iterator[str]:
 
 
 class _FactoryPickler(cloudpickle.Pickler):
-    """cloudpickle misses a global that only the body of a class within the factory uses."""
+    """Notes the classes that travel by value, and the text of the files that such code is from."""
+
+    def __init__(self, file: io.BytesIO, classes: dict[str, type], sources: dict[str, list[str]]) -> None:
+        super().__init__(file)
+        self._classes, self._sources = classes, sources
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):
+            self._sources.setdefault(obj.co_filename, linecache.getlines(obj.co_filename))
+            return marshal.loads, (marshal.dumps(obj),)  # cloudpickle would drop the file's name.
         reduced = super().reducer_override(obj)
+        if isinstance(obj, type) and reduced is not NotImplemented:
+            self._classes.setdefault(class_key(obj), obj)
         match reduced:
+            # cloudpickle misses a global that only the body of a class within the factory uses.
             case (_, _, (_, {"__globals__": dict(sent)}), *_) if isinstance(obj, FunctionType):
                 used = obj.__globals__.keys() & _names_in_class_bodies(obj.__code__)
                 sent.update({name: obj.__globals__[name] for name in used})
@@ -37,15 +49,35 @@ class Briefing(NamedTuple):
     graph: dict[str, str]
     params: bytes
     recipe: Recipe | None
+    # Last, because they are filled while the others are pickled.
+    classes: dict[str, type]
+    sources: dict[str, list[str]]
 
     @classmethod
-    def pack(cls, workflow: Workflow, params: Mapping[str, Any], recipe: Recipe | None) -> bytes:
-        file = io.BytesIO()
+    def pack(cls, codec: Codec, params: Mapping[str, Any], recipe: Recipe | None) -> bytes:
+        """Also tells `codec` which classes the slaves will have."""
+        sources: dict[str, list[str]] = {}
+
+        def dumps(value: Any) -> bytes:
+            file = io.BytesIO()
+            _FactoryPickler(file, codec.classes, sources).dump(value)
+            return file.getvalue()
+
         try:
-            _FactoryPickler(file).dump(cls(describe_graph(workflow), cloudpickle.dumps(dict(params)), recipe))
+            return dumps(
+                cls(describe_graph(codec.workflow), dumps(dict(params)), recipe, codec.classes, sources)
+            )
         except Exception as error:
             raise UsageError(f"cannot send the factory and its parameters to slaves: {error}") from error
-        return file.getvalue()
+
+    def build(self, recipe: Recipe) -> Codec:
+        """On a slave: its own workflow, whose tracebacks show the text that the master has."""
+        for name, lines in self.sources.items():
+            if lines != linecache.getlines(name):
+                linecache.cache[name] = (0, None, lines, name)
+        codec = Codec(recipe.build(self.parameters()))
+        codec.classes = self.classes
+        return codec
 
     def parameters(self) -> dict[str, Any]:
         return pickle.loads(self.params)

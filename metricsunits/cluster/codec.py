@@ -21,8 +21,13 @@ def receivers_unit(name: str) -> Unit:
 
 
 def receivers_definition(qualified_name: str) -> Any:
-    """Likewise, for a class or function of the workflow file, whose module name differs by process."""
+    """Likewise, for a class or function of the workflow file, whose module name differs by process,
+    and for one of `Codec.classes`."""
     raise pickle.UnpicklingError(f"only its workflow can load this reference to {qualified_name}")
+
+
+def class_key(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
 
 
 class Codec:
@@ -30,6 +35,9 @@ class Codec:
         self.workflow, self.module = built
         self._session = self.workflow._node.session
         self._units: dict[str, Unit] = {}
+        # Those of a notebook or `__main__` that both sides have from the briefing. If one travelled by value
+        # again, loading it would replace the receiver's methods with copies that have other globals.
+        self.classes: dict[str, type] = {}
 
     def key(self, unit: Unit) -> str:
         """A unit's name; the outermost workflow, whose name a member may share, has the empty one."""
@@ -41,6 +49,8 @@ class Codec:
         return self._units[key]
 
     def definition(self, qualified_name: str) -> Any:
+        if ":" in qualified_name:
+            return self.classes[qualified_name]
         return reduce(getattr, qualified_name.split("."), self.module)
 
     def dumps(self, value: Any) -> bytes:
@@ -85,6 +95,8 @@ class _Pickler(cloudpickle.Pickler):
         codec = self._codec
         if isinstance(obj, Unit) and obj._node.session is codec.workflow._node.session:
             return receivers_unit, (codec.key(obj),)
+        if codec.classes and isinstance(obj, type) and codec.classes.get(class_key(obj)) is obj:
+            return receivers_definition, (class_key(obj),)
         if codec.module and isinstance(obj, type | FunctionType) and obj.__module__ == codec.module.__name__:
             try:
                 if codec.definition(obj.__qualname__) is obj:

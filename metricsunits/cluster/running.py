@@ -120,7 +120,7 @@ class Plan:
         workflow, snapshot = codec.workflow, self._snapshot
         session, graph = workflow._node.session, describe_graph(workflow)
         session.role = session.slave = "master"
-        briefing = Briefing.pack(workflow, self._params, self._recipe if transport.starts_slaves else None)
+        briefing = Briefing.pack(codec, self._params, self._recipe if transport.starts_slaves else None)
         if snapshot:
             snapshot.load_into(codec, graph)
         self._record(workflow)

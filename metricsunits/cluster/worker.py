@@ -103,7 +103,7 @@ class Worker:
         if self._codec is None:
             recipe = briefing.recipe or self._recipe
             assert recipe is not None
-            self._codec, self._params = Codec(recipe.build(briefing.parameters())), briefing.params
+            self._codec, self._params = briefing.build(recipe), briefing.params
             self._lifetime.enter_context(self._codec.workflow._lifetime())
         elif briefing.params != self._params and repr(briefing.parameters()) != repr(
             pickle.loads(self._params)

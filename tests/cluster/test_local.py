@@ -1,4 +1,5 @@
 import json
+import linecache
 import os
 import pty
 import signal
@@ -138,6 +139,39 @@ def test_run_works_again_from_a_thread_and_under_asyncio_with_a_factory_that_has
     done = subprocess.run([sys.executable, "-"], input=NOTEBOOK, capture_output=True, text=True, cwd=tmp_path)
     assert (done.stdout.split(), done.stderr) == (["18", "18", "18", "False"], "")
     assert list(tmp_path.iterdir()) == []
+
+
+CELL = """
+import metricsunits as mu
+
+SEEN = []
+
+class Answer:
+    def note(self):
+        SEEN.append(1)
+
+class Echo(mu.Unit):
+    def generate_data_for_master(self):
+        return Answer() if self.workflow["JobQueue"].item else 1 / 0
+
+    def apply_data_from_slave(self, data, slave):
+        data.note()
+
+def create():
+    workflow = mu.Workflow()
+    mu.JobQueue(workflow, [1, 1, 0])
+    workflow.end_point.link_from(Echo(workflow).link_from(workflow.start_point))
+    return workflow
+"""
+
+
+def test_a_notebooks_classes_keep_their_globals_and_a_slaves_traceback_shows_the_cell(monkeypatch):
+    monkeypatch.setitem(linecache.cache, "<cell 1>", (0, None, CELL.splitlines(keepends=True), "<cell 1>"))
+    notebook = {"__name__": "__main__"}
+    exec(compile(CELL, "<cell 1>", "exec"), notebook)
+    with pytest.raises(mu.UnitError, match=r'File "<cell 1>", line 12, in generate\w+\n +return Answer'):
+        mu.run(notebook["create"], slaves=1)
+    assert notebook["SEEN"] == [1, 1]
 
 
 def test_repeated_runs_leak_no_descriptor_thread_or_process(cluster):

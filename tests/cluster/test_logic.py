@@ -61,7 +61,7 @@ class World:
         self.workflow = codec.workflow
         self.workflow._node.session.role = self.workflow._node.session.slave = "master"
         self.workflow.initialize()
-        briefing, limits = Briefing.pack(self.workflow, {}, None), Settings(job_timeout, heartbeat_timeout=3)
+        briefing, limits = Briefing.pack(codec, {}, None), Settings(job_timeout, heartbeat_timeout=3)
         self.master = Master(
             Hooks(codec), briefing, limits, lambda: self.now, Ledger(), starts_slaves=starts_slaves
         )
