@@ -15,6 +15,7 @@ from metricsunits.store.results import Results
 
 _GAP = 1.75  # In periods: a longer wait for a sample means that at least one is missing.
 _MOST_STEPS = 100
+_LONGEST_GUESS_NS = 3600 * 10**9  # Between a handful of samples, a longer wait is a gap and not a period.
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ def heatmap_grid(
     periods = _periods(chosen.series)
     start = min(int(each.times_ns[0]) - periods[id(each)] for each in chosen.series)
     span = max(int(each.times_ns[-1]) for each in chosen.series) - start
+    if span >= 2**62:
+        return Heatmap([], note="The samples are more than a century apart; are their times right?")
     # Columns that divide the period keep regular samples apart, and still show nodes that are out of phase.
     period = min(periods.values())
     parts = min(columns * period // span, 8)
@@ -96,7 +99,8 @@ def _periods(series: list[Series]) -> dict[int, int]:
     """Each series' period, by its `id`. A series that is too short to tell borrows that of the others."""
     own = [system_series.period_ns(each.times_ns) for each in series]
     sure = [period if len(each.times_ns) > 4 else None for each, period in zip(series, own, strict=True)]
-    known = sorted(filter(None, sure)) or sorted(filter(None, own)) or [system_series.USUAL_PERIOD_NS]
+    guesses = [period for period in own if period and period <= _LONGEST_GUESS_NS]
+    known = sorted(filter(None, sure)) or sorted(guesses) or [system_series.USUAL_PERIOD_NS]
     return {id(each): period or known[len(known) // 2] for each, period in zip(series, sure, strict=True)}
 
 

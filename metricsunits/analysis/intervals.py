@@ -11,10 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from metricsunits.errors import UsageError
+from metricsunits.store.arguments import NANOSECONDS, require_results
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results
 
-NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 _SUFFIXES = {**NANOSECONDS, "µs": 10**3, "min": 60 * 10**9, "h": 3600 * 10**9}
 _TIME = re.compile(rf"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{{1,3}})?) *({'|'.join(_SUFFIXES)})?")
 _TEXT = ("slave", "lane", "name", "kind")
@@ -79,6 +79,7 @@ class Spans:
 
 def read_spans(results: Results) -> Spans:
     """The spans that stand and have a start. One that ends before it starts gets no length."""
+    require_results(results)
     table = current(results, "spans", [*_TEXT, *_NUMBERS, "start_ns", "end_ns"], encoded=True)
     if table["start_ns"].null_count:
         table = table.filter(table["start_ns"].is_valid())

@@ -22,6 +22,7 @@ from metricsunits.analysis.latency_evidence import (
     least_chance,
     slowdown,
 )
+from metricsunits.store.arguments import require_results
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results
 
@@ -44,6 +45,7 @@ class _Operation:
 
 
 def _operations(results: Results) -> tuple[pa.Table, dict[str, _Operation]]:
+    require_results(results)
     spans = current(results, "spans", ["name", "slave", "job", "step", "start_ns", "end_ns"], encoded=True)
     if not spans.num_rows:
         return spans, {}

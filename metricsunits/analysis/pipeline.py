@@ -6,22 +6,15 @@ from typing import Any
 import numpy as np
 
 from metricsunits.analysis.curves import natural
-from metricsunits.analysis.intervals import (
-    NANOSECONDS,
-    Spans,
-    Time,
-    extents,
-    members,
-    read_spans,
-    unions,
-    window,
-)
+from metricsunits.analysis.intervals import Spans, Time, extents, members, read_spans, unions, window
 from metricsunits.errors import UsageError
+from metricsunits.store.arguments import NANOSECONDS
 from metricsunits.store.results import Results
 
 COMPUTE = ("F", "B", "W", "BW", "R")
 OPTIMIZER = "Optimizer"
 MAX_DEVICE_ITERATIONS = 5_000_000
+OUT_OF_SCALE = "the plan and the run differ over a hundredfold in length"
 
 
 @dataclass(frozen=True)
@@ -53,6 +46,14 @@ def pipeline(
     return (
         found if schedule is None else {**found, "schedule": figures(stages(schedule, what="the schedule"))}
     )
+
+
+def out_of_scale(run: dict[str, Any], plan: dict[str, Any]) -> bool:
+    """Whether the figures of a run and of its plan suggest that one of them has the wrong time unit."""
+    scale = NANOSECONDS[plan["time_unit"]] / NANOSECONDS[run["time_unit"]]
+    planned = plan["iterations"][0]["makespan"] * scale
+    lengths = [planned, *(each["makespan"] for each in run["iterations"] if not each["partial"])][:2]
+    return bool(max(lengths) > 100 * min(lengths))
 
 
 def stages(results: Results, start: Time = None, end: Time = None, *, what: str = "this run") -> Stages:

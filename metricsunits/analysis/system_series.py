@@ -7,9 +7,11 @@ from itertools import groupby
 from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from metricsunits.analysis.curves import natural
 from metricsunits.errors import UsageError
+from metricsunits.store.arguments import require_results
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results
 
@@ -20,6 +22,7 @@ NODE_TOTAL = "node_total"
 PERCENT = "%"
 CORE_PERCENT = "% of a core"
 USUAL_PERIOD_NS = 1_000_000_000
+_ROUND_NS = 20_000_000  # SageMaker stamps the metrics of one sampling round a few milliseconds apart.
 
 _LEADING = ("CPUUtilization", "GPUUtilization")
 _CORE = re.compile(r"cpu\d+")
@@ -28,7 +31,7 @@ _UNITS = {
     r"^ProcessMemory ": "B",
     r"BytesPerSecond": "B/s",
     r"IOPS|PerSecond": "/s",
-    r"Utili[sz]ation|Percent|^Container(CPU|Memory) ": PERCENT,
+    r"Utili[sz]ation|Percent|^Container(CPU|Memory) |^memory memory$": PERCENT,
 }
 # The order in which dimensions are shown; any others follow by name.
 _ORDER = (
@@ -69,6 +72,12 @@ def _one_copy(times_ns: np.ndarray, writers: np.ndarray) -> np.ndarray:
     return kept
 
 
+def _by_round(times_ns: np.ndarray) -> np.ndarray:
+    """Each time as the last of its sampling round."""
+    lasts = times_ns[np.append(times_ns[1:] > times_ns[:-1] + _ROUND_NS, True)]
+    return lasts[np.searchsorted(lasts, times_ns)]
+
+
 def _unit(dimension: str, name: str) -> str:
     return next((unit for mark, unit in _UNITS.items() if re.search(mark, f"{dimension} {name}")), "")
 
@@ -76,33 +85,41 @@ def _unit(dimension: str, name: str) -> str:
 def all_series(results: Results) -> list[Series]:
     """Every series, ordered by dimension, node and name. A sample needs a time and a finite value.
 
-    All series of a dimension have one unit. For that, a name stands in for an empty dimension.
+    All series of a dimension have one unit. For that, a name stands in for an empty dimension, and
+    SageMaker's `type` where both are missing.
     """
-    texts = ("node", "dimension", "name", "slave")
-    table = current(results, "system", [*texts, "value", "time_ns"], encoded=True)
+    texts = ("node", "dimension", "name", "type", "slave")
+    table = current(require_results(results), "system", [*texts, "value", "time_ns"], encoded=True)
     if table["time_ns"].null_count:
         table = table.filter(table["time_ns"].is_valid()).combine_chunks()
     if not table.num_rows:
         return []
     codes, labels = [], []
     for column in (table[name].chunk(0) for name in texts):
+        if not pa.types.is_dictionary(column.type):  # Only SageMaker's files have a `type`.
+            column = pa.nulls(len(column), pa.string()).dictionary_encode()
         words = column.dictionary.to_pylist()
         codes.append(column.indices.fill_null(words.index("") if "" in words else len(words)).to_numpy())
         labels.append([*words, ""])
     values, times = table["value"].to_numpy(), table["time_ns"].to_numpy()
-    key = np.ravel_multi_index(codes[:3], [len(words) for words in labels[:3]])
+    bare = np.logical_and(*(codes[column] == labels[column].index("") for column in (1, 2)))
+    parts = [*codes[:3], np.where(bare, codes[3], 0)]
+    key = np.ravel_multi_index(parts, [len(words) for words in labels[:4]])
     order = np.argsort(key.astype(np.min_scalar_type(key.max())), kind="stable")  # A radix sort, if narrow.
     order = order[np.isfinite(values)[order]]
     found = []
     for rows in np.split(order, np.flatnonzero(np.diff(key[order])) + 1) if len(order) else []:
-        node, dimension, name = (labels[column][codes[column][rows[0]]] for column in range(3))
+        node, dimension, name, kind = (labels[column][codes[column][rows[0]]] for column in range(4))
         rows = rows[np.argsort(times[rows], kind="stable")]
-        writers = codes[3][rows]
+        writers = codes[4][rows]
         if (writers != writers[0]).any():
             rows = rows[_one_copy(times[rows], writers)]
         node = {"": "unknown", NODE_TOTAL: f"{NODE_TOTAL} (a node)"}.get(node, node)
-        dimension, name = dimension or name or "unnamed", name or dimension or "unnamed"
-        found.append(Series(node, dimension, name, _unit(dimension, name), times[rows], values[rows]))
+        # Without names, all cores are one series, and their samples would seem milliseconds apart.
+        own_times = _by_round(times[rows]) if kind and not name else times[rows]
+        dimension = dimension or name or kind or "unnamed"
+        name = name or dimension
+        found.append(Series(node, dimension, name, _unit(dimension, name), own_times, values[rows]))
     return sorted(_with_one_unit_each(found), key=_place)
 
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from metricsunits.errors import UsageError
 from metricsunits.formats import chrome_export, table_export
 from metricsunits.formats.table_export import Window
+from metricsunits.store.arguments import require_results
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.store.journal import JOURNAL, attempts_in
 from metricsunits.store.results import Results
@@ -46,8 +47,7 @@ def plan(
     steps: tuple[int | None, int | None] | None,
 ) -> Plan:
     """Each file to write, and the function that fills it."""
-    if not isinstance(results, Results):
-        raise UsageError(f"export takes the Results that load returns, not {type(results).__name__}")
+    require_results(results)
     if format not in FORMATS:
         raise UsageError(f"the format is one of {', '.join(FORMATS)}, not {format!r}")
     if table is not None and format not in table_export.WRITERS:

@@ -86,6 +86,8 @@ class LatencyRangeFile:
 
     def __init__(self, root_dir: str | os.PathLike[str], require_exists: bool = False) -> None:
         self._path = Path(root_dir).absolute() / RANGES_NAME
+        if Path(root_dir).is_file():
+            raise UsageError(f"{root_dir} is a file; name the folder that holds {RANGES_NAME}")
         exists = self._path.exists()
         if require_exists and not exists:
             raise _NoSuchFile(

@@ -10,6 +10,7 @@ from pathlib import Path
 from metricsunits.errors import FormatError, UsageError
 from metricsunits.formats import chrome_trace, pipeline_json, results_file, safe_pickle, system_json, veles
 from metricsunits.formats.reading import Invalid, read_head, read_text_bytes
+from metricsunits.store.arguments import NANOSECONDS
 from metricsunits.store.folder import open_folders
 from metricsunits.store.journal import JOURNAL, attempts_in
 from metricsunits.store.results import Results, merge
@@ -28,8 +29,8 @@ def load(*paths: str | os.PathLike[str], time_unit: str | None = None) -> Result
     """
     if not paths:
         raise UsageError("load needs at least one path")
-    if time_unit not in (None, *pipeline_json.NANOSECONDS):
-        raise UsageError(f"the time unit is one of {', '.join(pipeline_json.NANOSECONDS)}, not {time_unit!r}")
+    if time_unit not in (None, *NANOSECONDS):
+        raise UsageError(f"the time unit is one of {', '.join(NANOSECONDS)}, not {time_unit!r}")
     folders, files = inputs(paths)
     parts = []
     if folders:
@@ -106,7 +107,7 @@ def _read(path: Path, label: str | None, time_unit: str | None) -> Results:
     if system_json.recognises(head):
         return system_json.read(read_text_bytes(path), path)
     if pipeline_json.recognises(head):
-        return pipeline_json.read(path, time_unit)
+        return pipeline_json.read(path, label, time_unit)
     if chrome_trace.recognises(head) and (trace := chrome_trace.read(path, label)):
         return trace
     raise Invalid(_UNKNOWN)

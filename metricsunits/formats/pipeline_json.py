@@ -6,9 +6,9 @@ from typing import Any
 
 from metricsunits.formats.json_cursor import open_json
 from metricsunits.formats.reading import Invalid, checked, nanoseconds, shown, table_of
+from metricsunits.store.arguments import NANOSECONDS
 from metricsunits.store.results import Results
 
-NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 MAX_DEVICES = 1 << 16
 
 _COMPUTE = {"F", "B", "W", "BW", "R", "Optimizer"}
@@ -53,7 +53,9 @@ def _row(event: dict[str, Any], scale: int) -> tuple[Any, ...]:
     )
 
 
-def read(path: Path, time_unit: str | None) -> Results:
+def read(path: Path, label: str | None, time_unit: str | None) -> Results:
+    """`label` goes before the name of each device, which keeps it apart from those of other files."""
+    prefix = "" if label is None else f"{label} · "
     cursor = open_json(path)
     devices: list[str] = []
     cells: list[Any] = []
@@ -61,7 +63,7 @@ def read(path: Path, time_unit: str | None) -> Results:
         for device in cursor.elements():
             if device == MAX_DEVICES:
                 raise Invalid(f"there are more than the limit of {MAX_DEVICES:,} devices")
-            devices.append(f"device{device}")
+            devices.append(f"{prefix}device{device}")
             for number, event in enumerate(cursor.values()):
                 try:
                     checked(event, dict, "an event")

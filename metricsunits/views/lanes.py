@@ -2,8 +2,10 @@
 
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -71,9 +73,30 @@ def settle(figure: Figure) -> None:
         engine.execute(figure)
 
 
+def distinct_labels(texts: Sequence[str], longest: int) -> list[str]:
+    """A `label` of each text. Of those that shortening would make alike, the part that differs is shown."""
+    shown = {text: label(text, longest) for text in texts}
+    alike = defaultdict(list)
+    for text, short in shown.items():
+        alike[short].append(text)
+    for group in alike.values():
+        if len(group) > 1:
+            head, tail = (max(_shared([text[::way] for text in group]) - longest // 4, 0) for way in (1, -1))
+            for text in group:
+                # The end stays, since it may be all that tells this group from another.
+                rest = f"{text[head:-tail]}…{text[-4:]}" if tail > 4 else text[head:]
+                shown[text] = label("…" * (head > 0) + rest, longest)
+    return [shown[text] for text in texts]
+
+
+def _shared(texts: Sequence[str]) -> int:
+    """How many characters all of `texts` start with."""
+    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False)))
+
+
 def legend(figure: Figure, entries: Sequence[tuple[str, Any]], *, any_open: bool) -> None:
     """A legend of `(name, fill)` below the axes."""
-    names = [label(name, 26) for name, _ in entries]
+    names = distinct_labels([name for name, _ in entries], 26)
     patches = [Patch(facecolor=fill) for _, fill in entries]
     if any_open:
         names.append("still open")

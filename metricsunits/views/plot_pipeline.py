@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from metricsunits.analysis.boxes import thin
 from metricsunits.analysis.intervals import Spans, Time
-from metricsunits.analysis.pipeline import OPTIMIZER, Stages, figures, stages
+from metricsunits.analysis.pipeline import OPTIMIZER, OUT_OF_SCALE, Stages, figures, out_of_scale, stages
 from metricsunits.store.results import Results
 from metricsunits.views.figure import label, new_figure
 from metricsunits.views.lanes import WIDTH, draw_boxes, legend, settle, time_axis, tint
@@ -59,6 +59,8 @@ def pipeline(
         if count < len(panel.devices):
             axes.set_title(f"the first {count} of {len(panel.devices):,} devices", loc="right", fontsize=8)
         axes.label_outer()
+    if schedule is not None and out_of_scale(panels[1][2], panels[0][2]):
+        figure.suptitle(f"Check the time units: {OUT_OF_SCALE}.", fontsize=9.5, color="#a52a3c")
 
     all_spans = [panel.spans for _, panel, _ in panels]
     chunks = np.unique(np.concatenate([spans["chunk"][spans["chunk"] >= 0] for spans in all_spans]))

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from metricsunits.analysis.intervals import Time
 from metricsunits.analysis.timeline import OTHER, Chart, chart
 from metricsunits.store.results import Results
-from metricsunits.views.figure import label, new_figure
-from metricsunits.views.lanes import WIDTH, draw_boxes, legend, settle, time_axis, tint
+from metricsunits.views.figure import new_figure
+from metricsunits.views.lanes import WIDTH, distinct_labels, draw_boxes, legend, settle, time_axis, tint
 
 # Red is kept for waits.
 _FIXED = {"wait": "#d1495b", "step": "#3d6a99", "load": "#8fcbb3", OTHER: "#c4c4c4"}
@@ -54,7 +54,7 @@ def draw(laid_out: Chart) -> Figure:
     unit = time_axis(axes, laid_out.start, laid_out.end, any_open=any_open)
     axes.set_ylim(height + _LANE_GAP / 2, -_LANE_GAP / 2)
     middles = [tops[lane.first_row] + lane.rows / 2 for lane in lanes]
-    axes.set_yticks(middles, [label(lane.label, 44) for lane in lanes])
+    axes.set_yticks(middles, distinct_labels([lane.label for lane in lanes], 44))
     for lane, middle in zip(lanes, middles, strict=True):
         top = tops[lane.first_row]
         axes.axhspan(top, top + lane.rows, color="#f4f4f4", linewidth=0, zorder=0)

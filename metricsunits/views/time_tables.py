@@ -1,19 +1,15 @@
 """Waits and pipeline figures for a terminal."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.table import Table
 
-from metricsunits.analysis.intervals import NANOSECONDS
 from metricsunits.analysis.timeline import Chart, lane_labels
+from metricsunits.store.arguments import NANOSECONDS
 from metricsunits.views.text import console, printable
 
 MAX_LINES = 64
-
-_log = logging.getLogger(__name__)
-_SUSPECT_RATIO = 100
 
 
 def show_waits(laid_out: Chart) -> None:
@@ -65,10 +61,6 @@ def show_pipeline(found: dict[str, Any]) -> None:
     if plan := found.get("schedule"):
         scale = NANOSECONDS[plan["time_unit"]] / NANOSECONDS[unit]
         rows = [_iteration_row("planned", each, scale) for each in plan["iterations"][:MAX_LINES]] + rows
-        planned = plan["iterations"][0]["makespan"] * scale
-        lengths = [planned, *(each["makespan"] for each in iterations if not each["partial"])][:2]
-        if max(lengths) > _SUSPECT_RATIO * min(lengths):
-            _log.warning("the plan and the run differ over a hundredfold in length; see --schedule-time-unit")
     out.print(_table(["iteration", "bubble rate", "idle fraction", f"makespan ({unit})"], rows))
     if len(iterations) > MAX_LINES:
         out.print(f"and {len(iterations) - MAX_LINES:,} more iterations, which --json lists")

@@ -217,3 +217,27 @@ def test_sagemakers_files_give_the_expected_figures(shared_data):
             own = {each["name"]: each["mean"] for each in figures["series"] if each["dimension"] == dimension}
             assert figures["totals"][node][dimension] == pytest.approx(wanted["mean"])
             assert own == pytest.approx(wanted["series_means"])
+
+
+def test_a_few_samples_a_week_apart_leave_the_week_empty():
+    grid = heatmap_grid(results_of(series("a", CPU, "cpu0", [0, 1, 600_000], 50)))
+    assert grid.start_ns == EPOCH - 10**9
+    assert np.isfinite(grid.rows[0].values).nonzero()[0].tolist() == [0, 799]
+
+
+def test_samples_centuries_apart_get_a_sentence():
+    grid = heatmap_grid(results_of(series("a", CPU, "cpu0", [-5e9, 0, 1, 2e9], 50)))
+    assert not grid.rows and "century" in grid.note
+
+
+def test_without_names_memory_is_not_averaged_with_rates_and_cores_share_their_round():
+    parts = [("memory", "", 0, 6), ("i/o", "", 0, 5000), ("cpu", CPU, 0.001, 10), ("cpu", CPU, 0.003, 90)]
+    results = results_of(
+        {**row, "type": kind}
+        for kind, dimension, late, value in parts
+        for row in series("a", dimension, None, np.arange(8) + late, value)
+    )
+    assert mu.system(results)["totals"]["a"] == {CPU: 50, "memory": 6, "i/o": 5000}
+    grid = heatmap_grid(results)
+    assert at(grid, row_of(grid, "a", "memory", "memory"), 2, 5) == near(6, 6)
+    assert at(grid, row_of(grid, "a", CPU, CPU), 2, 5) == near(50, 50)

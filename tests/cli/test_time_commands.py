@@ -28,6 +28,29 @@ def test_pipeline_prints_figures_and_draws_the_plan(cli, files, tmp_path):
     assert "Planned" in (tmp_path / "a.svg").read_text()
 
 
+def test_a_plan_out_of_scale_is_told_with_json_and_in_the_picture(cli, files, tmp_path):
+    done = cli(
+        "pipeline", "plan.json", "--time-unit", "s", "--schedule", "plan.json", "--json", "-o", "a.svg"
+    )
+    assert json.loads(done.stdout)["schedule"]["time_unit"] == "us" and "hundredfold" in done.stderr
+    assert "hundredfold" in (tmp_path / "a.svg").read_text()
+
+
+def test_timelines_and_ranges_take_the_time_unit(cli, files):
+    done = cli("plot", "timeline", "plan.json", "--time-unit", "s", "--json", "-o", "a.png")
+    assert json.loads(done.stdout)["end_s"] == 8
+    done = cli("latency", "fit", "plan.json", "--time-unit", "ms", "--json", "-o", "ranges")
+    assert [each["mean"] for each in json.loads(done.stdout)["operations"]] == [2, 2]
+
+
+def test_a_path_in_place_of_results_is_a_usage_error(tmp_path):
+    for function in (mu.pipeline, mu.system, mu.plot.timeline, mu.plot.heatmap, mu.plot.pipeline):
+        with pytest.raises(mu.UsageError, match="not str"):
+            function("runs/a")
+    with pytest.raises(mu.UsageError, match="not str"):
+        mu.latency.fit("runs/a", tmp_path)
+
+
 def test_pipeline_json_is_the_python_result(cli, files, tmp_path):
     done = cli("pipeline", "plan.json", "--start", "0.5", "--end", "7", "--json")
     assert json.loads(done.stdout) == mu.pipeline(mu.load(tmp_path / "plan.json"), 0.5, 7)

@@ -167,3 +167,8 @@ def test_gtraces_files_give_the_expected_figures(shared_data):
     assert [len(file), min(file), max(file), *np.sum([file[each] for each in file], axis=0)] == pytest.approx(
         [expected["latency_range.yml"][key] for key in keys]
     )
+
+
+def test_the_file_in_place_of_its_folder_is_not_read_as_empty(path):
+    with pytest.raises(mu.UsageError, match="name the folder"):
+        mu.LatencyRangeFile(path)

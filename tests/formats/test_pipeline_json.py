@@ -78,3 +78,8 @@ def test_the_unit_can_be_given(tmp_path, unit, end):
 def test_a_bad_event_is_named_by_device_and_number(tmp_path, change, cause):
     path = saved(tmp_path / "plan", [[PLANNED], [PLANNED, PLANNED, PLANNED | change]])
     assert f"device 1, event 2: {cause}" in refusal(path)
+
+
+def test_the_devices_of_several_files_stay_apart(tmp_path):
+    figures = mu.pipeline(mu.load(*(saved(tmp_path / name, [[PLANNED]]) for name in ("a.json", "b.json"))))
+    assert (figures["devices"], figures["busy"]) == (["a · device0", "b · device0"], [1.25, 1.25])

@@ -1,4 +1,4 @@
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 import pytest
@@ -126,3 +126,10 @@ def test_a_span_of_no_length_is_still_seen():
     (axes,) = figure.axes
     row = pixels(figure, axes, *((at, 0.5) for at in np.linspace(-0.2, 100.2, 4000)))
     assert sum(red for red, _ in groupby(pixel == (0xD1, 0x49, 0x5B) for pixel in row)) == len(times)
+
+
+def test_long_names_that_differ_in_the_middle_stay_distinct():
+    names = [f"{'a' * 40}/block{n}/{'b' * 40}/conv{m}/{'c' * 40}{k}" for n, m, k in product("12", repeat=3)]
+    figure = timeline(results_of([span("span", 0, 1, lane=name, name=name) for name in names]))
+    assert len({text.get_text() for text in figure.axes[0].get_yticklabels()}) == 8
+    assert len(set(legend_of(figure))) == 8

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from metricsunits.cli.common import AsJson, Paths, print_json
+from metricsunits.cli.common import AsJson, MinMs, Paths, Slowdown, TimeUnit, print_json
 
 
 def fit(
@@ -16,6 +16,7 @@ def fit(
             "-o", "--output", metavar="DIR", help="Where latency_range.yml and operation_id.yml go."
         ),
     ],
+    time_unit: TimeUnit = None,
     as_json: AsJson = False,
 ) -> None:
     """Write each span name's range of durations, from a good run."""
@@ -23,7 +24,7 @@ def fit(
     from metricsunits.formats.loading import load
     from metricsunits.views.latency import print_fit
 
-    figures = latency.fit(load(*paths), output)
+    figures = latency.fit(load(*paths, time_unit=time_unit), output)
     if as_json:
         print_json(figures)
     else:
@@ -33,12 +34,9 @@ def fit(
 def check(
     paths: Paths,
     ranges: Annotated[Path, typer.Option("--ranges", metavar="DIR", help="The folder that fit wrote.")],
-    tolerance: Annotated[
-        float, typer.Option(metavar="SHARE", help="A slowdown by no more than this share passes.")
-    ] = 0.2,
-    min_ms: Annotated[
-        float, typer.Option(metavar="MS", help="A slowdown by no more milliseconds than this passes.")
-    ] = 0.1,
+    tolerance: Slowdown = 0.2,
+    min_ms: MinMs = 0.1,
+    time_unit: TimeUnit = None,
     as_json: AsJson = False,
 ) -> None:
     """Name the operations that slowed, and exit with 1 if any did."""
@@ -46,7 +44,7 @@ def check(
     from metricsunits.formats.loading import load
     from metricsunits.views.latency import print_check
 
-    figures = latency.check(load(*paths), ranges, tolerance=tolerance, min_ms=min_ms)
+    figures = latency.check(load(*paths, time_unit=time_unit), ranges, tolerance=tolerance, min_ms=min_ms)
     if as_json:
         print_json(figures)
     else:

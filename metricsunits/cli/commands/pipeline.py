@@ -1,14 +1,14 @@
 """`metricsunits pipeline`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from metricsunits.cli.common import AsJson, Paths, print_json
+from metricsunits.cli.common import AsJson, Paths, TimeUnit, print_json
 
 _TIME = "in the file's time unit (for a recording, seconds since its first pass), or as in 20ms."
-_UNITS = "ns|us|ms|s"
 
 
 def pipeline(
@@ -18,11 +18,9 @@ def pipeline(
     ] = None,
     start: Annotated[str | None, typer.Option(metavar="T", help=f"Clip what comes before T, {_TIME}")] = None,
     end: Annotated[str | None, typer.Option(metavar="T", help="Clip what comes after T.")] = None,
-    time_unit: Annotated[
-        str | None, typer.Option(metavar=_UNITS, help="The unit of PATH's times, if not its variant's usual.")
-    ] = None,
+    time_unit: TimeUnit = None,
     schedule_time_unit: Annotated[
-        str | None, typer.Option(metavar=_UNITS, help="The same for the schedule.")
+        str | None, typer.Option(metavar="ns|us|ms|s", help="The same for the schedule.")
     ] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE", help="Also draw it: .svg, .png or .pdf.")
@@ -37,6 +35,8 @@ def pipeline(
     results = load(*paths, time_unit=time_unit)
     plan = None if schedule is None else load(schedule, time_unit=schedule_time_unit)
     found = analysis.pipeline(results, start, end, schedule=plan)
+    if plan is not None and analysis.out_of_scale(found, found["schedule"]):
+        logging.getLogger(__name__).warning("%s; see --schedule-time-unit", analysis.OUT_OF_SCALE)
     if output is not None:
         from metricsunits.views import figure, plot_pipeline
 
