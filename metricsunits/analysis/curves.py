@@ -1,15 +1,17 @@
 """The rows of `arrays` or `scalars` as named curves on one axis, for the summary, pictures and report."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metricsunits.analysis.thinning import least_in
+from metricsunits.analysis.thinning import BLOCK, greatest_in, least_in
 from metricsunits.errors import UsageError
+from metricsunits.store.attempts import current
+from metricsunits.store.results import Results
 
 PLACE = ["slave", "job", "step"]
 
@@ -77,21 +79,43 @@ def matching(names: Sequence[str], patterns: str | Iterable[str] | None, what: s
 
 def groups(*columns: pa.ChunkedArray | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's group, numbered in order of appearance, and each group's first row. Null is a value too."""
-    key = np.zeros(len(columns[0]), np.int64)
+    rows = len(columns[0])
+    key, count = np.zeros(rows, np.int64), 1
     for column in columns:
         if isinstance(column, np.ndarray):
-            codes = column.astype(np.int64)
+            codes = column
         elif pa.types.is_dictionary(column.type):
-            codes = column.combine_chunks().indices.fill_null(-1).to_numpy().astype(np.int64)
+            codes = _whole(column).indices.fill_null(-1).to_numpy()
+        elif pa.types.is_integer(column.type) and not column.null_count:
+            codes = column.to_numpy()
         else:
-            codes = _numbered(column.combine_chunks())
-        codes -= codes.min(initial=0)
-        if int(key.max(initial=0) + 1) * int(codes.max(initial=0) + 1) >= 1 << 62:
+            codes = _numbered(_whole(column))
+        low, high = (int(codes.min()), int(codes.max())) if rows else (0, 0)
+        if count * (high - low + 1) >= 1 << 62:
             key, codes = _numbered(pa.array(key)), _numbered(pa.array(codes))
-        key = key * (codes.max(initial=0) + 1) + codes
-    key = _numbered(pa.array(key))
-    # Numbers rise by one at each group's first row, and nowhere else.
-    return key, np.flatnonzero(np.diff(np.maximum.accumulate(key), prepend=-1))
+            count, low, high = int(key.max()) + 1, 0, int(codes.max())
+        if high > low:
+            key *= high - low + 1
+            key += codes
+            key -= low
+            count *= high - low + 1
+    if count > 4 * rows:
+        key = _numbered(pa.array(key))
+        count = int(key.max(initial=-1)) + 1
+    # A table with a place for every key is several times faster than hashing.
+    first = np.full(count, rows)
+    for start in range(0, rows, BLOCK):
+        block = key[start : start + BLOCK]
+        np.minimum.at(first, block, np.arange(start, start + len(block)))
+    opens = np.sort(first[first < rows])
+    first[key[opens]] = np.arange(len(opens))
+    for start in range(0, rows, BLOCK):
+        key[start : start + BLOCK] = first[key[start : start + BLOCK]]
+    return key, opens
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _numbered(values: pa.Array) -> np.ndarray:
@@ -108,18 +132,23 @@ class Curves:
 
     `keys`, `names` and `slaves` list what there is, and `name` and `slave` give each row's place in those
     lists. A row's `position` is a whole number, of which `ticks` make one `axis`: a job, a step or a record.
+    `fetch` gives columns of values when they are wanted, so that `rows` need not hold them all at once.
     """
 
-    def __init__(self, rows: pa.Table, *name_columns: str) -> None:
+    def __init__(
+        self, rows: pa.Table, *name_columns: str, fetch: Callable[[list[str]], pa.Table] | None = None
+    ) -> None:
         self.rows = rows
         self.name, first = groups(*(rows[column] for column in name_columns))
+        self.fetch = fetch or rows.select
         self.keys = rows.select(name_columns).take(first).to_pylist()
         self.names = [".".join(filter(None, key.values())) or "(unnamed)" for key in self.keys]
         slave, first = groups(rows["slave"])
         found = [name or "(unnamed)" for name in rows["slave"].take(first).to_pylist()]
         order = sorted(range(len(found)), key=lambda number: natural(found[number]))
         self.slaves = [found[number] for number in order]
-        self.slave = np.argsort(order)[slave]
+        self.slave = np.argsort(order).astype(np.int32)[slave]
+        del slave
         self.axis, self.position, self.ticks = self._axis()
 
     def _axis(self) -> tuple[str, np.ndarray, int]:
@@ -138,20 +167,25 @@ class Curves:
             return "step" if step.null_count < max(len(step), 1) else "record", steps, 1
         # Each slave counts its own steps, so only jobs order the run. A job's steps are spread over it.
         jobs = job.to_numpy()
-        part, first = groups(jobs, self.slave, self.name)
+        part, first = groups(jobs, self.slave)
+        if np.array_equal(steps, steps[first][part]):
+            return "job", jobs, 1
+        part, first = groups(part, self.name)
         into = steps - steps[least_in(part, steps, len(first))][part]
-        lengths = into[least_in(part, -into, len(first))] + 1
+        lengths = into[greatest_in(part, into, len(first))] + 1
         ticks = min(int(lengths.max()), _MOST_TICKS)
         return "job", jobs * ticks + into * ticks // lengths[part], ticks
 
     def values(self, statistic: str) -> tuple[np.ndarray, np.ndarray]:
         """The rows that have this statistic, and their values."""
         if statistic in _RATIOS:
-            (above, has_above), (below, has_below) = (numbers(self.rows[each]) for each in _RATIOS[statistic])
+            (above, has_above), (below, has_below) = map(
+                numbers, self.fetch(list(_RATIOS[statistic])).columns
+            )
             with np.errstate(all="ignore"):  # An array of zeros has no ratio, which is not a NaN of the run.
                 values, valid = above / below, has_above & has_below & (below != 0)
         else:
-            values, valid = numbers(self.rows[statistic])
+            values, valid = numbers(self.fetch([statistic])[statistic])
         rows = np.flatnonzero(valid)
         return rows, values if len(rows) == len(values) else values[rows]
 
@@ -160,7 +194,11 @@ class Curves:
         chosen = np.full(len(self.names), -1)
         values, has = np.zeros(len(self.name)), np.zeros(len(self.name), bool)
         for number, statistic in enumerate(statistics):
+            if (chosen >= 0).all():
+                break
             rows, own = self.values(statistic)
+            if len(rows) == len(self.name) and not number:
+                return [statistic] * len(self.names), rows, own
             wanted = chosen[self.name[rows]] < 0
             rows = rows[wanted]
             values[rows], has[rows], chosen[self.name[rows]] = own[wanted], True, number
@@ -169,6 +207,20 @@ class Curves:
     def place(self, row: int) -> dict[str, object]:
         """The slave, job and step of one row."""
         return {column: self.rows[column][row].as_py() for column in PLACE}
+
+
+def array_curves(results: Results) -> Curves:
+    """The rows of `arrays`. A statistic is decoded each time that it is asked for, and not kept."""
+
+    def fetch(columns: list[str]) -> pa.Table:
+        return current(results, "arrays", columns)
+
+    return Curves(current(results, "arrays", columns_for([]), encoded=True), "unit", "attr", fetch=fetch)
+
+
+def taken(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`column[rows]` for distinct rows in order, with no copy if they are all there."""
+    return column if len(rows) == len(column) else column[rows]
 
 
 def scalar_curves(rows: pa.Table) -> list[Curves]:

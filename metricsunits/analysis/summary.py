@@ -5,10 +5,11 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from metricsunits.analysis import whole
-from metricsunits.analysis.curves import PLACE, Curves, matching, numbers, scalar_curves
-from metricsunits.analysis.thinning import least_in
+from metricsunits.analysis.curves import PLACE, Curves, array_curves, matching, scalar_curves
+from metricsunits.analysis.thinning import greatest_in
 from metricsunits.analysis.trends import NO_COURSE, courses, describe, non_finite
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results, chunks, row_counts
@@ -84,17 +85,25 @@ def _attempts(results: Results) -> list[dict[str, Any]]:
 
 
 def _arrays(results: Results) -> list[dict[str, Any]]:
-    rows = current(results, "arrays", [*whole.NEEDED, "job", *LEADING], encoded=True)
-    curves = Curves(whole.merged(results, rows), "unit", "attr")
+    if whole.is_spread(results):
+        rows = current(results, "arrays", [*whole.NEEDED, "job", *LEADING], encoded=True)
+        curves, unmerged = (Curves(each, "unit", "attr") for each in (whole.merged(results, rows), rows))
+    else:
+        curves = unmerged = array_curves(results)
     # Merging drops rows, so NaNs are looked for in all of them.
-    unmerged = curves if curves.rows is rows else Curves(rows, "unit", "attr")
-    broken = np.zeros(len(rows), bool)
-    for column in (*LEADING, "nans", "infs"):
-        values, valid = numbers(rows[column])
-        broken |= valid & (~np.isfinite(values) if column in LEADING else values > 0)
+    broken = np.zeros(len(unmerged.name), bool)
+    latest = greatest_in(curves.name, curves.position, len(curves.names))
+    norms: list[dict[str, Any]] = [{} for _ in latest]
+    for name in ("size", *LEADING, "nans", "infs"):
+        column = unmerged.fetch([name])[name]
+        if name != "size":
+            bad = pc.invert(pc.is_finite(column)) if name in LEADING else pc.greater(column, 0)
+            broken |= bad.fill_null(False).to_numpy()
+        if name in ("size", *LEADING):
+            column = column if curves is unmerged else curves.rows[name]
+            for last, row in zip(norms, latest.tolist(), strict=True):
+                last[name] = column[row].as_py()
     statistics, having, values = curves.first_of(LEADING)
-    latest = least_in(curves.name, -curves.position, len(curves.names))
-    norms = curves.rows.select(["size", *LEADING]).take(latest).to_pylist()
     figures = {
         tuple(key.values()): {**last, "statistic": statistic, **course}
         for key, last, statistic, course in zip(

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+# Long columns are worked through in blocks, whose temporaries fit the cache and need no fresh memory.
+BLOCK = 1 << 16
+
 
 class Buckets(NamedTuple):
     """`number` stretches of `width` positions each, from position `start` on."""
@@ -23,24 +26,42 @@ class Buckets(NamedTuple):
         if not len(positions):
             return cls(0, 1, 1)
         start = int(positions.min())
-        stride = int(np.gcd.reduce(positions - start)) or 1
+        stride = 0
+        for at in range(0, len(positions), BLOCK):
+            if stride != 1:
+                stride = int(np.gcd.reduce(positions[at : at + BLOCK] - start, initial=stride))
+        stride = stride or 1
         places = (int(positions.max()) - start) // stride + 1
         each = -(-places // most)
         return cls(start, each * stride, -(-places // each))
 
     def cells(self, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """Each point's place in a flat grid of series by buckets."""
-        return series.astype(np.int64) * self.number + (positions - self.start) // self.width
+        cells = np.multiply(series, self.number, dtype=np.int64)
+        for at in range(0, len(cells), BLOCK):
+            cells[at : at + BLOCK] += (positions[at : at + BLOCK] - self.start) // self.width
+        return cells
 
 
 def least_in(groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
     """For each of `count` groups, the first index that has the group's least key; -1 for an empty group."""
-    least = np.zeros(count, keys.dtype)
-    least[groups] = keys
-    np.minimum.at(least, groups, keys)
-    winners = np.flatnonzero(keys == least[groups])
+    return _first_best(np.minimum, groups, keys, count)
+
+
+def greatest_in(groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
+    """Like `least_in`, for the greatest key."""
+    return _first_best(np.maximum, groups, keys, count)
+
+
+def _first_best(better: np.ufunc, groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
+    best = np.zeros(count, keys.dtype)
+    best[groups] = keys
+    better.at(best, groups, keys)
     first = np.full(count, len(keys))
-    np.minimum.at(first, groups[winners], winners)
+    for at in range(0, len(keys), BLOCK):
+        block = groups[at : at + BLOCK]
+        winners = np.flatnonzero(keys[at : at + BLOCK] == best[block])
+        np.minimum.at(first, block[winners], winners + at)
     return np.where(first < len(keys), first, -1)
 
 
@@ -49,11 +70,12 @@ def extremes(cells: np.ndarray, positions: np.ndarray, values: np.ndarray, count
     finite = np.isfinite(values)
     found = np.full((3, count), -1)
     if finite.all():
-        found[0], found[1] = least_in(cells, values, count), least_in(cells, -values, count)
+        found[0], found[1] = least_in(cells, values, count), greatest_in(cells, values, count)
         return found
-    for kind, (chosen, keys) in enumerate([(finite, values), (finite, -values), (~finite, positions)]):
+    searches = [(least_in, finite, values), (greatest_in, finite, values), (least_in, ~finite, positions)]
+    for kind, (search, chosen, keys) in enumerate(searches):
         indices = np.flatnonzero(chosen)
-        found[kind] = np.append(indices, -1)[least_in(cells[indices], keys[indices], count)]
+        found[kind] = np.append(indices, -1)[search(cells[indices], keys[indices], count)]
     return found
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from metricsunits.analysis.curves import Curves
-from metricsunits.analysis.thinning import Buckets, extremes, least_in
+from metricsunits.analysis.curves import Curves, taken
+from metricsunits.analysis.thinning import Buckets, extremes, greatest_in, least_in
 
 TREND_POINTS = 20
 NO_COURSE: dict[str, Any] = {
@@ -28,14 +28,14 @@ def non_finite(curves: Curves, rows: np.ndarray) -> list[dict[str, Any]]:
 
 def courses(curves: Curves, rows: np.ndarray, values: np.ndarray) -> list[dict[str, Any]]:
     """How each name's `values` went, over all slaves."""
-    name, position, count = curves.name[rows], curves.position[rows], len(curves.names)
+    name, position, count = taken(curves.name, rows), taken(curves.position, rows), len(curves.names)
     buckets = Buckets.over(position, TREND_POINTS)
     found = extremes(buckets.cells(name, position), position, values, count * buckets.number)
     found = found.reshape(3, count, buckets.number)
-    low, high, broken = np.append(values, np.nan)[found]
+    low, high, broken = np.where(found >= 0, values[found] if len(values) else 0, np.nan)
     trends = np.where(found[2] >= 0, broken, np.where(_dips(low, high), low, high)).astype(object)
     trends[(found < 0).all(axis=0)] = None
-    first, last = least_in(name, position, count), least_in(name, -position, count)
+    first, last = least_in(name, position, count), greatest_in(name, position, count)
     lowest, highest = np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)
     figures = []
     for number, records in enumerate(np.bincount(name, minlength=count).tolist()):

@@ -28,13 +28,23 @@ def whole_arrays(results: Results) -> pa.Table:
     return rows.cast(pa.schema(plain))
 
 
-def _shards(results: Results, rows: pa.Table) -> np.ndarray | None:
-    """Each row's shard, or `_LOCAL` or `_REPLICATED`. None if every row is local."""
+def is_spread(results: Results) -> bool:
+    """Whether any tensor is a shard or a replica, so that `merged` has work to do."""
+    return bool(set(_declared(results).values()) - {_LOCAL})
+
+
+def _declared(results: Results) -> dict[tuple[object, ...], int]:
     declared = {}
     for tensor in select(results, "tensors", [*_KEY, "placement", "shard"]).to_pylist():
         shard = tensor["shard"] if isinstance(tensor["shard"], int) else 0
         kinds = {"sharded": max(shard, 0), "replicated": _REPLICATED}
         declared[tuple(tensor[column] for column in _KEY)] = kinds.get(tensor["placement"], _LOCAL)
+    return declared
+
+
+def _shards(results: Results, rows: pa.Table) -> np.ndarray | None:
+    """Each row's shard, or `_LOCAL` or `_REPLICATED`. None if every row is local."""
+    declared = _declared(results)
     if set(declared.values()) <= {_LOCAL}:
         return None
     holder, first = groups(*(rows[column] for column in _KEY))

@@ -13,7 +13,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from metricsunits._version import __version__
-from metricsunits.analysis.curves import PLACE, Curves, columns_for, natural, scalar_curves
+from metricsunits.analysis.curves import PLACE, Curves, array_curves, columns_for, natural, scalar_curves
 from metricsunits.analysis.diagnose import diagnose
 from metricsunits.analysis.summary import facts
 from metricsunits.errors import UsageError
@@ -107,7 +107,7 @@ def _contents(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the page's scripts need, and the sections that have data, in order."""
     candidates = {
-        "arrays": [Curves(current(results, "arrays", columns_for(statistics), encoded=True), "unit", "attr")],
+        "arrays": [array_curves(results)],
         "scalars": scalar_curves(current(results, "scalars", [*PLACE, "name", "value"], encoded=True)),
     }
     data: dict[str, Any] = {"arrays": [], "scalars": []}

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricsunits.analysis.curves import MEANINGS, Curves
+from metricsunits.analysis.curves import MEANINGS, Curves, taken
 from metricsunits.analysis.thinning import Buckets, thin
 from metricsunits.analysis.trends import most_notable
 from metricsunits.views.text import printable
@@ -62,7 +62,9 @@ def pack(
         if len(shown) < len(curves.names):
             rows, values = rows[line[rows] >= 0], values[line[rows] >= 0]
         if len(rows):
-            points[statistic] = _Points(line[rows], curves.position[rows], values).thinned(buckets)
+            points[statistic] = _Points(taken(line, rows), taken(curves.position, rows), values).thinned(
+                buckets
+            )
             recorded += len(rows)
     while True:
         blobs = {statistic: _encode(each, lines, buckets.start) for statistic, each in points.items()}
