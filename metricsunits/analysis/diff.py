@@ -82,7 +82,9 @@ def diff(
         "scalars": len({pair.name for pair in scalars}),
         "operations": len(timing["checked"]),
     }
-    unrelated = not any(compared.values()) and any(each["reason"].startswith("only") for each in left_out)
+    # Equal timings are no comfort if both runs hold values and none of them has a partner.
+    judged = arrays or scalars or (timing["checked"] and not (len(before.arrays) and len(after.arrays)))
+    unrelated = not judged and any(each["reason"].startswith("only") for each in left_out)
     at_once = {each.pair.name for each in parted if each.when == parted[0].when}
     return {
         "differs": bool(first or timing["slow"] or unrelated),

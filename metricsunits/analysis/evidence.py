@@ -17,6 +17,7 @@ from metricsunits.store.results import Results
 _GRADIENT = re.compile(r"(^|[._])(grads?|gradients?)([._]|$)", re.I)
 _OUTPUT = re.compile(r"(^|\.)outputs?(\.|\[|$)")
 _LOSS = re.compile(r"loss|(^|[^a-z])(nll|mse|cost|objective|residual)([^a-z]|$)", re.I)
+_PARAMETER = re.compile(r"(^|_)(weights?|bias(es)?)$", re.I)
 _NO_LOSS = re.compile(r"scale|weight|coef", re.I)
 
 
@@ -97,8 +98,25 @@ class Evidence:
         return -stored if track.table is self.arrays and self.kind(track) == "gradient" else stored
 
     def gradient_of(self, weight: Track) -> Track | None:
+        """The key `fc.weight.grad` of a mapping splits into the unit `fc.weight` and the attribute `grad`."""
         slave, unit, attr = weight.key
-        return self.arrays.get(slave, unit, f"{attr}.grad")
+        key = attr if unit == "model" else weight.name
+        return self.arrays.get(slave, unit, f"{attr}.grad") or self.arrays.get(slave, key, "grad")
+
+    @cached_property
+    def weight_of(self) -> dict[Track, Track]:
+        """By gradient."""
+        return {gradient: track for track in self.arrays if (gradient := self.gradient_of(track))}
+
+    def unit_of(self, track: Track) -> str | None:
+        """For a gradient, that of its weight."""
+        weight = self.weight_of.get(track)
+        unit: str | None = (weight if weight and weight.name == track.key[1] else track).key[1]
+        return unit
+
+    def may_be_constant(self, track: Track) -> bool:
+        """A mapping's array may be anything, unless it is named like a parameter."""
+        return self.facts(track).role == "array" and not _PARAMETER.search(track.key[2] or "")
 
     def facts(self, track: Track) -> Facts:
         """A gradient has its parameter's."""

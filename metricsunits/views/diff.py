@@ -14,7 +14,8 @@ def _values(difference: Mapping[str, Any]) -> str:
     if statistic == "checksum":
         return "the statistics agree, but the elements' bits or order do not"
     digits = next((digits for digits in range(4, 17) if f"{good:.{digits}g}" != f"{bad:.{digits}g}"), 17)
-    subject = "it" if statistic == "value" else f"its {statistic}"
+    words = {"value": "it", "nans": "its count of NaNs", "infs": "its count of infs"}
+    subject = words.get(statistic, f"its {statistic}")
     return f"{subject} is {good:.{digits}g} in the good run and {bad:.{digits}g} in the bad one"
 
 

@@ -10,8 +10,8 @@ from metricsunits.views.text import console, printable
 _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold cyan"}
 
 
-def print_findings(diagnosis: Mapping[str, Any]) -> None:
-    """Each finding with what to try, then the rules that could not be checked, and why."""
+def print_findings(diagnosis: Mapping[str, Any], *, reasons: bool = True) -> None:
+    """Each finding with what to try, then the rules that could not be checked, and with `reasons`, why."""
     out = console()
     for finding in diagnosis["findings"]:
         label = (f"{finding['severity']} [{finding['rule']}]", _STYLES[finding["severity"]])
@@ -20,9 +20,15 @@ def print_findings(diagnosis: Mapping[str, Any]) -> None:
     if not diagnosis["findings"]:
         checked = diagnosis["checked"]
         if checked:
-            out.print(Text.assemble(("No findings", "bold green"), f" from {', '.join(checked)}."))
+            out.print(
+                Text.assemble(("No findings", "bold green"), f" from {', '.join(checked)}."), soft_wrap=True
+            )
         else:
             out.print("No rule has the data that it needs.")
+    if not reasons:
+        if names := ", ".join(diagnosis["not_checked"]):
+            out.print(f"Not checked: {names} (diagnose says what they lack).", style="dim", soft_wrap=True)
+        return
     lacking: dict[str, list[str]] = {}
     for rule, reason in diagnosis["not_checked"].items():
         lacking.setdefault(reason, []).append(rule)

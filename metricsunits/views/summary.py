@@ -38,7 +38,7 @@ def print_summary(
         rows = [each for each in figures["scalars"] if each["axis"] == axis]
         _table(out, "Scalars", rows, ("last", "lowest", "highest"), most)
     out.print()
-    print_findings(diagnose(results))
+    print_findings(diagnose(results), reasons=False)
 
 
 def counted(count: int, noun: str) -> str:
@@ -77,7 +77,7 @@ def _head(figures: _Figures) -> list[Text]:
     if len(attempts) > 1:
         line.append(f", in the last of {len(attempts)} attempts")
     lines = [line]
-    if slaves:
+    if slaves and slaves != ["local"]:
         shown = slaves if len(slaves) <= 8 else [*slaves[:6], "…", slaves[-1]]
         lines.append(Text(printable(f"{counted(len(slaves), 'slave')}: {', '.join(shown)}")))
     rows = ", ".join(f"{count:,} {name}" for name, count in figures["rows"].items() if count)
@@ -154,7 +154,7 @@ def _table(out: Console, title: str, rows: list[_Figures], columns: Sequence[str
         place = min(broken, key=notability)["first_non_finite"]
         # Among many, the first slave is a matter of chance; the findings name the one that began it.
         keys = ("job", "step", "slave")[: 3 if len(broken) == 1 else 2]
-        since = ", ".join(f"{key} {place[key]}" for key in keys if place[key] is not None)
+        since = ", ".join(f"{key} {place[key]}" for key in keys if place[key] not in (None, "local"))
         note = f"{_NON_FINITE} NaN or inf in {len(broken):,} of {len(rows):,}" + f", from {since}" * bool(
             since
         )

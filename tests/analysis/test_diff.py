@@ -118,3 +118,12 @@ def test_runs_with_nothing_in_common_do_not_pass_as_equal():
 def test_a_bad_tolerance_is_refused():
     with pytest.raises(mu.UsageError, match="tolerance"):
         mu.diff(mu.Results(), mu.Results(), tolerance=-1)
+
+
+def test_equal_timings_do_not_pass_runs_whose_arrays_have_no_partner():
+    spans = lockstep(lambda *_: 1, lambda *_: 5).table("spans")
+    good, bad = (
+        mu.Results({"arrays": veles(**{unit: ([1], [5])}).table("arrays"), "spans": spans}) for unit in "ab"
+    )
+    assert mu.diff(good, bad)["differs"]
+    assert not mu.diff(good, mu.Results({"spans": spans}))["differs"]

@@ -321,3 +321,54 @@ def test_with_jobs_the_first_nan_is_that_of_the_earliest_job():
     )
     found = only(run)
     assert (found["slave"], found["step"], found["job"]) == ("slave1", 70, 70)
+
+
+def test_a_scaler_does_not_excuse_a_loss_that_stays_nan():
+    assert findings(skip(Run(), since(70))) == []
+    assert findings(skip(Run(), since(98)).set("scalars", {"step": since(98)}, value=NAN)) == []
+    found = only(skip(Run(), since(70)).set("scalars", {"step": since(70)}, value=NAN))
+    assert (place(found), found["severity"]) == (("non-finite", "local", None, None, 70), "critical")
+
+
+def test_a_nan_in_every_gradient_at_once_points_to_clipping():
+    assert "clipping" in only(Run().spoil(step=since(40)))["advice"]
+    assert "clipping" not in only(Run().spoil(unit="embed", step=since(40)))["advice"]
+
+
+def test_a_huge_loss_is_judged_before_the_history_is_full():
+    assert place(only(Run(25).set("scalars", {"step": 6}, value=200.0)))[::4] == ("spike", 6)
+    assert findings(Run(25).set("scalars", {"step": 6}, value=9.0)) == []
+
+
+def test_one_blow_that_wears_off_slowly_is_a_spike():
+    run = Run().set("scalars", {"step": since(50)}, value=lambda row: 1e5 * 0.85 ** (row["step"] - 50))
+    assert place(only(run))[::4] == ("spike", 50)
+
+
+def test_a_spike_names_the_learning_rate_that_rose_before_it():
+    run = Run().set("scalars", {"step": 51}, value=200.0).set("updates", {"step": since(50)}, lr=3.0)
+    assert only(run)["message"].endswith("after the learning rate rose from 0.001 to 3")
+
+
+def test_a_rate_too_small_for_float32_is_one_finding():
+    run = Run().set("arrays", {"attr": WEIGHTS}, delta=0.0, delta_l2=0.0, unchanged=100)
+    run.set("arrays", {"unit": "head", "attr": WEIGHTS}, delta=1e-9, delta_l2=1e-9, unchanged=99)
+    assert only(run)["rule"] == "lost-updates"
+
+
+@pytest.mark.parametrize(("attr", "severity"), [("bias", "warning"), ("conductivity", "info")])
+def test_a_constant_in_a_mapping_is_a_warning_if_named_like_a_parameter(tmp_path, attr, severity):
+    arrays = {"a.x": np.ones(3), f"a.{attr}": np.ones(3)}
+    with mu.watch(arrays, out=tmp_path) as run:
+        for _ in range(20):
+            arrays["a.x"] *= 0.99
+            run.step()
+    found = only(run.results)
+    assert (found["rule"], found["attr"], found["severity"]) == ("frozen", attr, severity)
+
+
+def test_a_replica_that_one_rank_left_out_of_its_optimizer_is_one_finding():
+    where = {"slave": "rank1", "unit": "head", "attr": WEIGHTS}
+    run = Run(slaves=RANKS).set("arrays", where, delta=0.0, delta_l2=0.0, unchanged=100, checksum=0)
+    found = only(run.set("tensors", where, optimized=False))
+    assert found["rule"] == "replica-drift" and found["message"].endswith("they are not in the optimizer")

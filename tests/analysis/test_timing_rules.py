@@ -200,3 +200,24 @@ def test_rows_that_were_not_written_are_a_warning():
     assert only(Run().results(meta={"writers": writers}))["message"].startswith(
         "1,200 rows could not be written"
     )
+
+
+def test_a_leak_that_begins_in_mid_run():
+    found = only(process(500 + 10 * np.maximum(SECONDS - 60, 0)))
+    assert (found["rule"], found["figures"]["per_second"]) == ("memory-growth", pytest.approx(1e7))
+
+
+def test_a_node_that_dies_late_is_idle_but_not_one_that_ends_a_little_early():
+    assert only(nodes(np.where(SECONDS < 85, 75, 0)))["figures"]["node"] == "c"
+    assert findings(nodes(np.where(SECONDS < 110, 75, 0))) == []
+
+
+@pytest.mark.parametrize("where", ["slave3", "master for slave3"])
+def test_the_slave_on_which_a_unit_failed_is_blamed(where):
+    error = f"unit 'model' failed in run() on {where}, job 50: ValueError: bad item"
+    writers = [{"name": "master", "attempt": 0, "status": "failed", "error": error}]
+    found = only(
+        Run(slaves=("slave1", "slave2", "slave3")).results(meta={"writers": writers}, complete=False)
+    )
+    assert found["slave"] == "slave3"
+    assert found["message"].startswith(f"The run stopped because {error};")

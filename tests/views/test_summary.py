@@ -146,3 +146,17 @@ def test_real_veles_pickles_are_summarised(shared_data):
     for path in sorted((shared_data / "veles").glob("*.pickle")):
         figures = mu.summary(mu.load(path))
         assert sum(each["records"] for each in figures["arrays"]) == figures["rows"]["arrays"] > 0
+
+
+def test_a_small_healthy_run_ends_in_two_lines(printed, tmp_path):
+    x = np.ones(3)
+    with mu.watch({"x": x}, out=tmp_path) as run:
+        for _ in range(20):
+            x *= 0.9
+            run.step()
+    text = printed(run.results)
+    verdict, unchecked = text.splitlines()[-2:]
+    assert verdict.startswith("No findings") and unchecked.startswith(
+        "Not checked: lost-updates, replica-drift"
+    )
+    assert "local" not in text

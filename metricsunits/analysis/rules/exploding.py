@@ -8,8 +8,16 @@ import numpy as np
 
 from metricsunits.analysis.evidence import Evidence, by_slave, change, norm
 from metricsunits.analysis.rules.base import Finding, Rule
-from metricsunits.analysis.rules.signals import Signal, level, loss_fell, loss_signal, need_records, usable
-from metricsunits.analysis.rules.words import at, on, times
+from metricsunits.analysis.rules.signals import (
+    Signal,
+    level,
+    loss_fell,
+    loss_signal,
+    need_records,
+    recent_rates,
+    usable,
+)
+from metricsunits.analysis.rules.words import after_rise, at, on, times
 from metricsunits.analysis.tracks import Track
 
 
@@ -53,14 +61,16 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     before, peak = first.before - signal.shift, first.peak - signal.shift
     message = f"{first.subject}{where} exploded{at(place, 'from')}, from about {before:.3g} to {peak:.3g}"
     figures = {"name": signal.track.name, "signal": signal.kind, "before": before, "peak": peak}
-    figures["came_back"] = bool(first.last < 10 * first.before)
+    # One blow is at its worst at once, and may take long to wear off.
+    blow = signal.values[first.onset : first.onset + 2].max(initial=0) >= first.peak
+    fading = blow and first.last < np.sqrt(first.before) * np.sqrt(first.peak)
+    figures["came_back"] = bool(first.last < 10 * first.before or fading)
     if signal.kind == "gradient":
         message += f", led by {signal.track.name}"
-    if updates := evidence.updates.get(signal.track.slave):
-        rates = updates.lr[: np.searchsorted(updates.step, place["step"] or 0, "right")][-5:]
-        if len(rates) and rates[-1] >= 5 * rates[0] > 0:
-            message += f", after the learning rate rose from {rates[0]:.3g} to {rates[-1]:.3g}"
-        figures["lr"] = float(rates[-1]) if len(rates) else None
+    rates = recent_rates(evidence, place)
+    message += after_rise(rates)
+    if len(rates):
+        figures["lr"] = float(rates[-1])
     advice = "Shorten the step, or check the scheme's stability." if signal.kind == "array" else _ADVICE
     yield Finding("exploding", "critical", message, advice, figures, **place)
 
@@ -152,6 +162,8 @@ def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iter
         if changes[-limits.steps :].min() > limits.array_factor * changes[:half].max() > 0:
             # The update tells when it began: the norm of an array that starts at zero rises all along.
             onset, _ = _onset(changes, len(changes) - 1, float(np.median(changes[:half])))
+            if (changes[1 : onset + 1] > 1.05 * changes[:onset]).all():
+                onset = 0  # It never was calm.
             before = float(values[max(onset - 1, 0)])
             yield _Growth(
                 signal, onset, before, float(values.max()), values[-1], f"The norm of {signal.track.name}"
@@ -164,8 +176,8 @@ def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Findin
         units: dict[str | None, tuple[float, Track]] = {}
         for track in tracks:
             size = level(usable("gradient", track, norm(track), evidence.sound(track)).values[-100:])
-            if size > units.get(track.key[1], (0,))[0]:
-                units[track.key[1]] = size, track
+            if size > units.get(name := evidence.unit_of(track), (0,))[0]:
+                units[name] = size, track
         ranked = sorted(units.values(), key=lambda each: each[0])
         if len(ranked) < 2:
             continue

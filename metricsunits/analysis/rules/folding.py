@@ -37,11 +37,20 @@ def _passing(cause: Finding, effect: Finding) -> bool:
 
 
 def _same_units(cause: Finding, effect: Finding) -> bool:
-    return effect.unit in cause.figures["units"] and effect.figures.get("cause") != "not optimized"
+    # A mapping's `x.grad` is of the unit `x`, and its `x` of the unit `model`.
+    names = {effect.unit, effect.attr} if effect.unit == "model" else {effect.unit}
+    return not names.isdisjoint(cause.figures["units"]) and effect.figures.get("cause") != "not optimized"
 
 
 def _same_arrays(cause: Finding, effect: Finding) -> bool:
-    return set(effect.figures["arrays"]) <= set(cause.figures["arrays"])
+    # Where even float32 loses its updates the rate is tiny, and other arrays lose every one.
+    tiny = cause.figures["dtype"] in ("float32", "float64") and effect.figures["cause"] == "ignored"
+    return tiny or set(effect.figures["arrays"]) <= set(cause.figures["arrays"])
+
+
+def _left_behind(cause: Finding, effect: Finding) -> bool:
+    """Copies that parted because some rank does not move its own."""
+    return set(effect.figures["arrays"]) == set(cause.figures["tensors"])
 
 
 def _stopped_by(cause: Finding, effect: Finding) -> bool:
@@ -62,6 +71,7 @@ _EXPLAINS: tuple[tuple[str, str, Callable[[Finding, Finding], bool]], ...] = (
     ("exploding", "vanishing", _after_or_just_before),
     ("exploding", "frozen", _stopped_by),
     ("replica-drift", "spike", _at_once),
+    ("replica-drift", "frozen", _left_behind),
     ("spike", "vanishing", _after),
     ("non-finite", "exploding", _always),
     ("non-finite", "spike", _after_or_just_before),
@@ -95,5 +105,8 @@ def _joined(cause: Finding, effect: Finding) -> Finding:
         # A NaN is what the user saw, but what led up to it is what to fix.
         earlier = "the" + effect.message[3:] if effect.message.startswith("The ") else effect.message
         message = f"{cause.message}; before that, {earlier}"
+        return dataclasses.replace(cause, message=message, advice=effect.advice, folded=folded)
+    if (cause.rule, effect.rule) == ("replica-drift", "frozen") and effect.figures["cause"] != "unknown":
+        message = f"{cause.message}; {effect.message}"
         return dataclasses.replace(cause, message=message, advice=effect.advice, folded=folded)
     return dataclasses.replace(cause, folded=folded)

@@ -148,11 +148,12 @@ def _cause(evidence: Evidence, still: _Still) -> str:
 
 
 def _severity(evidence: Evidence, still: _Still, latest: int | None) -> Severity:
-    """A solver's array may be a constant, or may have converged."""
+    """A solver's array may be a constant, or may have converged, unless it is named like a parameter."""
     facts = evidence.facts(still.track)
     if facts.trainable or evidence.gradient_of(still.track):
         return "warning"
-    return "warning" if still.never and (facts.role is None or latest is None) else "info"
+    learns = latest is None or not evidence.may_be_constant(still.track)
+    return "warning" if still.never and learns else "info"
 
 
 RULE = Rule("frozen", Thresholds, check)

@@ -47,7 +47,11 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         others = np.sort(np.delete(load, number, axis=0), axis=0)[(len(nodes) - 1) // 2]
         working = others >= limits.working
         idling = working & (load[number] < limits.idle * others)
-        if idling.sum() >= max(limits.persistence * working.sum(), len(others) / 4):
+        # A node that dies late is idle for little of the run, but for all that is left of it.
+        left = np.logical_and.accumulate((idling | ~working)[::-1]) & idling[::-1]
+        if idling.sum() >= max(limits.persistence * working.sum(), len(others) / 4) or (
+            left.sum() >= max(len(others) / 4, limits.samples)
+        ):
             idle[node] = (
                 float(load[number, idling].mean()),
                 float(others[idling].mean()),
@@ -76,7 +80,7 @@ def _loads(nodes: dict[str, list[Series]], limits: Thresholds) -> tuple[np.ndarr
     )
     if samples < limits.samples or end <= start:
         raise NotChecked(
-            f"the nodes have no {count(limits.samples, 'sample')} from the same time after start-up"
+            f"the nodes have fewer than {count(limits.samples, 'sample')} from the same time after start-up"
         )
     bins = min(max(samples // 2, 1), _MOST_BINS)
     loads = []

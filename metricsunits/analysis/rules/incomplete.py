@@ -24,6 +24,7 @@ class Thresholds:
 _LOST_PEER = re.compile(
     r"connection (closed|reset)|broken pipe|gloo|nccl|Dist(Backend|Network|Store)Error", re.I
 )
+_UNIT_ERROR = re.compile(r"unit .+? failed in \w+\(\) on (master for )?(?P<slave>[^\s,:]+)")
 _ADVICE = {
     "failed": "Fix that error; the run's log has the traceback.",
     "interrupted": "Start it again in the same folder to add an attempt.",
@@ -83,6 +84,8 @@ def _ending(writers: list[dict[str, Any]]) -> tuple[str, list[str | None], str]:
     where = on(names) if len(names) < len(writers) else ""
     if status == "failed":
         error = shorten(str(unclean[0].get("error") or "an error"), 300, placeholder=" [cut]").rstrip(".")
+        if unit_error := _UNIT_ERROR.match(error):  # Only the master writes, whichever slave failed.
+            return "failed", [unit_error["slave"]], f"The run stopped because {error}"
         return "failed", names, f"The run failed{where} with {error}"
     if status == "interrupted":
         return "interrupted", names, f"The run was interrupted{where}"

@@ -39,10 +39,10 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
                 (float(waited.sum() / seconds.sum()), float(waited.mean()), slave, int(slave.number[long]))
             )
     if not judged:
-        raise NotChecked(f"no loader waits were timed in {count(limits.steps + 1, 'step')}")
+        raise NotChecked(f"loader waits were timed in fewer than {count(limits.steps + 1, 'step')}")
     if not starved:
         return
-    share, mean, worst, number = max(starved, key=lambda each: each[0])
+    share, mean, worst, number = max(starved, key=lambda each: round(each[0], 3))
     names = [each[2].slave for each in starved]
     place = {"step": None, "job": number} if worst.in_jobs else {"step": number, "job": None}
     message = (

@@ -43,7 +43,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     ]
     judged = [each for each in processes + wider if len(_settled(each, limits)) >= max(limits.samples, 5)]
     if not judged:
-        raise NotChecked(f"there are no {count(limits.samples, 'memory sample')} after start-up")
+        raise NotChecked(f"there are fewer than {count(limits.samples, 'memory sample')} after start-up")
     grown = [(each, growth) for each in judged if (growth := _growth(each, limits))]
     if not grown:
         return
@@ -80,8 +80,17 @@ def _settled(series: Series, limits: Thresholds) -> np.ndarray:
 
 
 def _growth(series: Series, limits: Thresholds) -> tuple[float, float, float] | None:
+    """A leak may begin in mid-run, so the later half is judged by itself too, if it is long enough."""
+    settled = _settled(series, limits)
+    later = settled[len(settled) // 2 :]
+    return _rise(series, settled, limits) or (
+        _rise(series, later, limits) if len(later) >= 5 * limits.samples else None
+    )
+
+
+def _rise(series: Series, samples: np.ndarray, limits: Thresholds) -> tuple[float, float, float] | None:
     """The floor of each fifth, which neither a peak nor the sawtooth of a garbage collector moves."""
-    floors = [part[series.values[part].argmin()] for part in np.array_split(_settled(series, limits), 5)]
+    floors = [part[series.values[part].argmin()] for part in np.array_split(samples, 5)]
     values, times = series.values[floors], series.times_ns[floors]
     needed = max(limits.share * values[0], limits.megabytes * 1e6) if series.unit == "B" else limits.points
     rises = np.diff(values)

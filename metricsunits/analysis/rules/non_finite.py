@@ -17,6 +17,7 @@ from metricsunits.analysis.tracks import Track
 @dataclass(frozen=True)
 class Thresholds:
     skipped_steps: int = 50  # A loss scaler that skips this many records in a row no longer excuses them.
+    skipped_losses: int = 10  # The same, for those with a NaN loss, which no smaller scale can cure.
 
 
 # Running statistics are written in the forward pass. Other buffers and scalars may be derived from anything.
@@ -24,8 +25,8 @@ _OUTPUT, _LOSS, _RUNNING, _GRADIENT, _WEIGHT, _BUFFER, _SCALAR = range(7)
 _ADVICE = {
     _OUTPUT: "Check this module's input at that step, and any log, division or exponential in or before it.",
     _BUFFER: "Check what writes this buffer.",
-    _RUNNING: "Check this module's input at that step; activations=True in watch names the first bad output.",
-    _LOSS: "Check that step's batch and the loss function; activations=True in watch names the first bad module.",
+    _RUNNING: "Check this module's input at that step.",
+    _LOSS: "Check that step's batch and the loss function.",
     _GRADIENT: "Look for sqrt, log, a norm or a division near zero in the backward pass at or after this layer.",
     _WEIGHT: "Check what writes this array: the step size, an epsilon that rounds to 0, or a division by zero.",
     _SCALAR: "Check how this value is computed, such as a mean over nothing.",
@@ -131,6 +132,12 @@ def _skipped(evidence: Evidence, slave: str | None, hits: list[_Hit], limits: Th
         return ends[:0]
     streak = np.cumsum(~skipped)
     excused = skipped & (np.bincount(streak, skipped)[streak] < limits.skipped_steps)
+    lost = union(
+        hit.track.step[hit.rows[hit.is_nan]]
+        for hit in hits
+        if hit.stage == _LOSS and hit.track.slave == slave
+    )
+    excused &= np.bincount(streak, skipped & np.isin(ends, lost))[streak] < limits.skipped_losses
     # The steps that accumulated a gradient share the fate of its update.
     update = np.searchsorted(ends, updates.step)
     return updates.step[np.append(excused, False)[update]]
@@ -197,7 +204,21 @@ def _finding(evidence: Evidence, hits: list[_Hit], slaves: set[str | None]) -> F
     elif not lasting:
         message += ", and went away" + (" without reaching the weights" if evidence.weights else "")
     severity: Severity = "critical" if reached or lasting else "warning"
-    return Finding("non-finite", severity, message, _ADVICE[first.stage], figures, **place)
+    advice = _ADVICE[first.stage]
+    mine = evidence.gradients_by_slave.get(first.track.slave, [])
+    if (
+        first.stage == _GRADIENT
+        and len(mine) > 1
+        and all(keys.get(each, ())[:2] == keys[first.track][:2] for each in mine)
+    ):
+        advice += (
+            " Every gradient has it, so the layer is unsure: clipping by norm spreads one NaN to all of them."
+        )
+    if first.stage in (_LOSS, _RUNNING) and any(
+        evidence.facts(each).role == "parameter" for each in evidence.arrays
+    ):
+        advice += " With activations=True, watch names the first bad module."
+    return Finding("non-finite", severity, message, advice, figures, **place)
 
 
 RULE = Rule("non-finite", Thresholds, check)

@@ -1,5 +1,6 @@
 """`replica-drift`: the first step and tensor at which the checksums of replicas part."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,6 +38,14 @@ _CAUSES = {
 }
 
 
+class _History(NamedTuple):
+    """What the copies of an array did while they were still equal."""
+
+    moves: float  # Changes that all made alike; endless for declared replicas.
+    records: int
+    one_sided: bool  # Some rank kept the common values, which are not zeros, to the end.
+
+
 class _Parting(NamedTuple):
     step: int
     rows: dict[Track, int]
@@ -50,12 +59,18 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         facts = evidence.facts(track)
         if evidence.kind(track) == "weight" and facts.role != "buffer" and facts.placement != "sharded":
             copies.setdefault(track.key[1:], []).append(track)
-    replicas = [
+    shared = [
         tracks
         for tracks in copies.values()
-        if len(tracks) > 1
-        and all(track.has("checksum") for track in tracks)
-        and _meant_equal(evidence, tracks, limits)
+        if len(tracks) > 1 and all(track.has("checksum") for track in tracks)
+    ]
+    histories = [_history(evidence, tracks) for tracks in shared]
+    # Once some array shows that the ranks keep replicas, one common change marks another as such.
+    needed = 1 if any(each.moves >= limits.equal_steps for each in histories) else limits.equal_steps
+    replicas = [
+        tracks
+        for tracks, each in zip(shared, histories, strict=True)
+        if each.moves >= needed or (each.one_sided and each.records >= limits.equal_steps)
     ]
     if not replicas:
         raise NotChecked("no array with checksums is replicated on two or more ranks")
@@ -95,14 +110,21 @@ def _pairs(one: Track, other: Track) -> tuple[np.ndarray, np.ndarray]:
     return one.step[both], (one["checksum"] == other["checksum"][twin])[both]
 
 
-def _meant_equal(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> bool:
+def _history(evidence: Evidence, tracks: list[Track]) -> _History:
+    """Ranks that average by hand declare nothing, but by chance no two arrays take the same path."""
     if all(evidence.facts(track).placement == "replicated" for track in tracks):
-        return True
-    # Ranks that average by hand declare nothing, but by chance no two arrays take the same path.
-    opening = tracks[0]["checksum"][: limits.equal_steps]
-    return len(set(opening.tolist())) == limits.equal_steps and all(
-        np.array_equal(track["checksum"][: limits.equal_steps], opening) for track in tracks[1:]
+        return _History(math.inf, 0, False)
+    shortest = min(map(len, tracks))
+    sums = np.array([track["checksum"][:shortest] for track in tracks])
+    records = int(np.append((sums == sums[0]).all(axis=0), False).argmin())
+    if not records:
+        return _History(0, 0, False)
+    moves = int(change(tracks[0])[0] > 0) + np.count_nonzero(sums[0, 1:records] != sums[0, : records - 1])
+    # Shards and accumulators start as zeros on every rank, and each may wake in its own time.
+    one_sided = (
+        norm(tracks[0])[records - 1] > 0 and (sums[:, records - 1 :] == sums[0, records - 1]).all(1).any()
     )
+    return _History(int(moves), records, bool(one_sided))
 
 
 def _parting(tracks: list[Track]) -> _Parting | None:
@@ -123,6 +145,12 @@ def _odd_ones(parting: _Parting) -> tuple[list[Track], list[Track], bool]:
     sums = {track: int(track["checksum"][row]) for track, row in parting.rows.items()}
     steps = {track: np.nan_to_num(change(track)[row]) for track, row in parting.rows.items()}
     leapt = {track: bool(steps[track] > 1.5 * min(steps.values()) > 0) for track in sums}
+    if all(row and not change(track)[row - 1] for track, row in parting.rows.items()) and not any(
+        leapt.values()
+    ):
+        leapt = {
+            track: bool(steps[track] > 0 == min(steps.values())) for track in sums
+        }  # One woke from rest.
     votes = Counter(sums.values())
     right = sums[min(sums, key=lambda track: (-votes[sums[track]], leapt[track]))]
     odd = [each for each in sums if sums[each] != right]

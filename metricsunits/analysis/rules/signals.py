@@ -78,10 +78,19 @@ def loss_fell(evidence: Evidence, slave: str | None) -> bool | None:
     return any(level(each[-10:]) < level(each[:3]) / 2 for each in curves) if curves else None
 
 
+def recent_rates(evidence: Evidence, place: dict[str, Any]) -> np.ndarray:
+    """The last few learning rates up to a place."""
+    if not (updates := evidence.updates.get(place["slave"])):
+        return np.zeros(0)
+    return updates.lr[: np.searchsorted(updates.step, place["step"] or 0, "right")][-5:]
+
+
 def is_redundant(evidence: Evidence, track: Track) -> bool:
     """A bias that cancels out, as before a batch norm or in attention's keys: its gradient is only noise."""
     slave, unit, attr = track.key
-    own, weight = evidence.gradient_of(track), evidence.arrays.get(slave, unit, "weight.grad")
+    twin = evidence.arrays.get(slave, unit, "weight")
+    own = evidence.gradient_of(track)
+    weight = evidence.gradient_of(twin) if twin else evidence.arrays.get(slave, unit, "weight.grad")
     if attr != "bias" or not own or not weight or evidence.facts(track).optimized is False:
         return False
     return level(norm(own)) < _NOISE * level(norm(weight))

@@ -13,14 +13,15 @@ from metricsunits.analysis.rules.signals import (
     gradient_signal,
     loss_signal,
     need_records,
+    recent_rates,
     update_signal,
 )
-from metricsunits.analysis.rules.words import at, count, on, times
+from metricsunits.analysis.rules.words import after_rise, at, count, on, times
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    history: int = 10  # Records needed before a value is judged.
+    history: int = 10  # Records needed before a value is judged; half as many for a huge loss.
     window: int = 32  # Records that make up the recent range.
     loss_factor: float = 2.0  # Over the highest recent loss.
     factor: float = 10.0  # Over the highest recent gradient norm or update.
@@ -79,13 +80,15 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         message += f" ({times(value / usual)})"
     others = len({leap.signal.track.name for leap in now}) - 1
     message += f", along with {count(others, 'other value')}" if others else ""
+    message += (rise := after_rise(recent_rates(evidence, place)))
     message += "" if first.returned else ", and did not come back"
     steps = sorted(
         {leap.signal.place(leap.index_)["step"] or 0 for leap in serious or leaps if leap.when > start}
     )
     figures = {"name": signal.track.name, "signal": signal.kind, "value": value, "usual": usual}
     figures |= {"returned": first.returned, "later_steps": steps[:100]}
-    yield Finding("spike", "warning" if serious else "info", message, _ADVICE[signal.kind], figures, **place)
+    advice = "Check the learning rate's schedule at that step." if rise else _ADVICE[signal.kind]
+    yield Finding("spike", "warning" if serious else "info", message, advice, figures, **place)
 
 
 def _recent_highest(values: np.ndarray, window: int) -> np.ndarray:
@@ -108,10 +111,11 @@ def _leaps(signal: Signal, limits: Thresholds) -> Iterator[_Leap]:
     candidates = np.flatnonzero(
         (values[1:] > factor * recent) & (values[1:] > ever * (0.05 if is_loss else 1))
     )
-    for index in (candidates[candidates + 1 >= limits.history] + 1).tolist():
+    for index in (candidates[candidates + 1 >= limits.history / (2 if is_loss else 1)] + 1).tolist():
         value, high, record = values[index], recent[index - 1], ever[index - 1]
         usual = float(np.median(values[max(0, index - limits.window) : index]))
-        if value / high < (high / usual) ** limits.noise and value < 10 * factor * record:
+        signs = value / high >= (high / usual) ** limits.noise, value >= 10 * factor * record
+        if not (any(signs) if index >= limits.history else all(signs)):
             continue
         after = values[index + 1 : index + 1 + limits.window]
         returned = len(after) < 3 or bool(np.median(after[-5:]) < np.sqrt(value) * np.sqrt(usual))

@@ -46,17 +46,20 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         signal = "gradient"
         for slave, tracks in evidence.gradients_by_slave.items():
             units = _units(
-                {track: np.where(evidence.sound(track), norm(track), np.nan) for track in tracks}, limits
+                evidence,
+                {track: np.where(evidence.sound(track), norm(track), np.nan) for track in tracks},
+                limits,
             )
-            faint += _beside_neighbours(units, limits) or _beside_start(evidence, slave, units, limits)
+            judged = units if loss_fell(evidence, slave) is False else _not_converged(units, limits)
+            faint += _beside_neighbours(judged, limits) or _beside_start(evidence, slave, units, limits)
     else:
         signal = "update ratio"
         for tracks in by_slave(evidence.weights).values():
             # A solver's arrays converge each at its own pace.
             ratios = {
-                each: change(each) / norm(each) for each in tracks if evidence.facts(each).role != "array"
+                each: change(each) / norm(each) for each in tracks if not evidence.may_be_constant(each)
             }
-            units = [unit for unit in _units(ratios, limits) if unit.late > 0]
+            units = [unit for unit in _units(evidence, ratios, limits) if unit.late > 0]
             if units and not _converges(max(units, key=lambda unit: unit.late)):
                 faint += _beside_neighbours(units, limits)
     whole = evidence.stands_for_whole(each.unit.track for each in faint)
@@ -70,9 +73,9 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     )
     lively = np.flatnonzero(values > limits.share * reference * 10)
     place = track.place(min(int(lively.max(initial=-1)) + 1, len(track) - 1))
-    names = list(dict.fromkeys(each.unit.track.key[1] for each in faint))
+    names = list(dict.fromkeys(evidence.unit_of(each.unit.track) for each in faint))
     where = on((each.unit.track.slave for each in faint), {each.slave for each in evidence.arrays})
-    subject = f"{'units' if names[1:] else 'unit'} {listing([place['unit'], *names])}"
+    subject = f"{'units' if names[1:] else 'unit'} {listing([evidence.unit_of(track), *names])}"
     message = (
         f"The {signal} vanishes in {subject}{where}{at(place, 'from')}: "
         f"{late:.2g} for {track.name}, against {reference:.2g} {compared_with}"
@@ -81,15 +84,15 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     yield Finding("vanishing", "warning", message, _ADVICE, figures, **place)
 
 
-def _units(curves: dict[Track, np.ndarray], limits: Thresholds) -> list[_Unit]:
+def _units(evidence: Evidence, curves: dict[Track, np.ndarray], limits: Thresholds) -> list[_Unit]:
     units: dict[str | None, _Unit] = {}
     for track, values in curves.items():
         finite = values[np.isfinite(values)]
         if len(finite) >= limits.steps:
             # The mean, because a rarely used expert or embedding has no gradient in most steps.
             late = float(finite[-max(limits.steps, len(finite) // 4) :].mean())
-            if track.key[1] not in units or late > units[track.key[1]].late:
-                units[track.key[1]] = _Unit(track, values, late)
+            if (name := evidence.unit_of(track)) not in units or late > units[name].late:
+                units[name] = _Unit(track, values, late)
     return list(units.values())
 
 
@@ -120,14 +123,26 @@ def _beside_start(
     return [_Faint(unit, start, "for the whole gradient at the start") for unit in units]
 
 
+def _not_converged(units: list[_Unit], limits: Thresholds) -> list[_Unit]:
+    """Where even the largest gradient has died down, a unit that began as lively has only converged sooner."""
+    if not units:
+        return units
+    top = max(units, key=lambda unit: unit.late)
+    start = level(top.values[: limits.steps])
+    if not top.late < 1e-3 * start:
+        return units
+    return [
+        unit for unit in units if unit is top or not level(unit.values[: limits.steps]) > limits.share * start
+    ]
+
+
 def _converges(unit: _Unit) -> bool:
     return unit.late < 1e-3 * float(np.nanmax(unit.values))
 
 
 def _moves(evidence: Evidence, gradient: Track) -> bool:
-    slave, unit, attr = gradient.key
-    weight = evidence.arrays.get(slave, unit, attr.removesuffix(".grad"))
-    return weight is None or weight is gradient or bool(np.any(change(weight) > 0))
+    weight = evidence.weight_of.get(gradient)
+    return weight is None or bool(np.any(change(weight) > 0))
 
 
 RULE = Rule("vanishing", Thresholds, check)

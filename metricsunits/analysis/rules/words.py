@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from metricsunits.analysis.curves import natural
 
 
@@ -34,6 +36,13 @@ def at(place: Mapping[str, Any], word: str = "at") -> str:
     if step is None:
         return "" if job is None else f" {word} job {job}"
     return f" {word} step {step}" + ("" if job is None else f" (job {job})")
+
+
+def after_rise(rates: np.ndarray) -> str:
+    """`, after the learning rate rose from 0.1 to 30`, or nothing."""
+    if len(rates) and rates[-1] >= 5 * rates[0] > 0:
+        return f", after the learning rate rose from {rates[0]:.3g} to {rates[-1]:.3g}"
+    return ""
 
 
 def times(factor: float) -> str:
