@@ -63,9 +63,9 @@ def _fail(message: object, code: int) -> NoReturn:
 
 
 def main() -> None:
-    if sys.stderr is not None and sys.stderr is sys.__stderr__:
+    if (stream := sys.__stderr__) is not None and sys.stderr is stream:
         raw = io.BufferedWriter(_Log(2, "w", closefd=False))
-        sys.stderr = io.TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace", line_buffering=True)
+        sys.stderr = io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True)
     log = logging.getLogger("metricsunits")
     log.addHandler(_Stderr())
     log.setLevel(logging.INFO)
