@@ -46,6 +46,13 @@ class ArrayCollector(AttributeCollector):
         self._reading_ = None
         self._measurer_.forget((unit.name, attr))
 
+    def initialize(self, **kwargs: Any) -> bool | None:
+        super().initialize(**kwargs)
+        if not self.is_master:
+            # Seconds of compiling belong here, not in the first job and its timeout.
+            self._measurer_.prepare(getattr(unit, attr) for unit, attr in self._watched)
+        return None
+
     def run(self) -> None:
         step = self._step
         self._step += 1

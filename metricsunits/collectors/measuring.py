@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from metricsunits.errors import UsageError
+from metricsunits.graph.array import Array
 from metricsunits.kernels.forms import Unmeasurable
 from metricsunits.kernels.records import NO_COPY, STATISTICS
 from metricsunits.store.rows import Column, Labels, Layout
@@ -148,6 +150,14 @@ class Measurer:
             if column not in _CHANGES or "unchanged" in statistics:
                 records[column] = statistics[column]
         self._queue(step, tuple(names), records.tobytes(), int((records["size"] > 0).sum()), factor)
+
+    def prepare(self, values: Iterable[Any]) -> None:
+        """Load the kernels for the ndarrays among `values`, without reading them."""
+        held = (value.mem if isinstance(value, Array) else value for value in values)
+        for dtype in {each.dtype for each in held if isinstance(each, np.ndarray) and each.size}:
+            with suppress(UsageError):  # The first step says which attribute it is.
+                trial = Measurer(self._collector, keeps_copies=self._keeps_copies)
+                trial.measure(0, [("", "")], [np.zeros(1, dtype)], record=False)
 
     def forget(self, name: Name) -> None:
         """Make the next sight of `name` a first one."""

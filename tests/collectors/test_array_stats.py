@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -68,3 +72,18 @@ def test_one_bad_value_costs_no_other_row(collector):
     with pytest.raises(mu.UsageError, match=r"one\.a has dtype complex64.*two\.a holds a str"):
         Measurer(collector, keeps_copies=False).measure(0, [A, B, C], [np.ones(1, "c8"), np.ones(2), "text"])
     assert column(rows_of(collector), "attr") == ["b"]
+
+
+def test_kernels_are_compiled_at_initialize_and_not_in_the_first_step(tmp_path):
+    code = """
+import os, pathlib, numpy, metricsunits as mu
+workflow = mu.Workflow()
+workflow.weights = mu.Array(numpy.ones((3, 2), numpy.float32))
+stats = mu.ArrayStats(workflow, arrays={workflow: "weights"})
+for action in (workflow.initialize, stats.run):
+    action()
+    print(len(list(pathlib.Path(os.environ["NUMBA_CACHE_DIR"]).rglob("*.bin"))))
+"""
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    initialized, stepped = subprocess.check_output([sys.executable, "-c", code], env=environment).split()
+    assert int(initialized) == int(stepped) > 0
