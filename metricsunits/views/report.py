@@ -1,6 +1,7 @@
 """The report: one HTML file that holds its data, its styles and its scripts, and asks no host for anything."""
 
 import base64
+import gc
 import hashlib
 import json
 import os
@@ -55,6 +56,7 @@ def report(
     columns_for(chosen)
     check_target(path)
     diagnosis = diagnose(results)
+    gc.collect()  # The rules' tracks refer to their table and it to them, and they hold whole columns.
     findings = [*diagnosis["findings"], *map(_slow_operation, latency["slow"] if latency else [])]
     findings.sort(key=lambda finding: finding["severity"] == "info")
     data, sections = _contents(results, chosen, findings[:_MOST_FINDINGS], latency)

@@ -372,3 +372,9 @@ def test_a_replica_that_one_rank_left_out_of_its_optimizer_is_one_finding():
     run = Run(slaves=RANKS).set("arrays", where, delta=0.0, delta_l2=0.0, unchanged=100, checksum=0)
     found = only(run.set("tensors", where, optimized=False))
     assert found["rule"] == "replica-drift" and found["message"].endswith("they are not in the optimizer")
+
+
+def test_two_runs_loaded_as_one_do_not_drift():
+    run = Run(slaves=RANKS)
+    run.arrays += [{**row, "checksum": -row["step"]} for row in run.arrays]
+    assert findings(run) == []

@@ -54,6 +54,7 @@ def test_shards_that_start_alike_and_wake_later_are_no_replicas(ranks):
     results = ranks(
         v=moving,
         zeros=lambda rank, step: [rank * max(step - 5, 0), 0],
+        average=lambda rank, step: [100 + (not rank) * max(step - 5, 0), 100],
         ones=lambda rank, step: [100 + (1 + rank) * max(step - 5, 0), 100],
     )
     assert "replica-drift" not in {each["rule"] for each in findings(results)}

@@ -43,7 +43,7 @@ class _History(NamedTuple):
 
     moves: float  # Changes that all made alike; endless for declared replicas.
     records: int
-    one_sided: bool  # Some rank kept the common values, which are not zeros, to the end.
+    one_sided: bool  # Some rank kept the common values, which are not zeros, and none wrote them twice.
 
 
 class _Parting(NamedTuple):
@@ -120,10 +120,9 @@ def _history(evidence: Evidence, tracks: list[Track]) -> _History:
     if not records:
         return _History(0, 0, False)
     moves = int(change(tracks[0])[0] > 0) + np.count_nonzero(sums[0, 1:records] != sums[0, : records - 1])
-    # Shards and accumulators start as zeros on every rank, and each may wake in its own time.
-    one_sided = (
-        norm(tracks[0])[records - 1] > 0 and (sums[:, records - 1 :] == sums[0, records - 1]).all(1).any()
-    )
+    # By design, shards wake from zeros each in its own time, and one rank may keep an average up to date.
+    writes = np.count_nonzero(sums[:, records:] != sums[:, records - 1 : -1], axis=1)
+    one_sided = norm(tracks[0])[records - 1] > 0 and writes.min() == 0 and writes.max() <= 1
     return _History(int(moves), records, bool(one_sided))
 
 
@@ -137,6 +136,10 @@ def _parting(tracks: list[Track]) -> _Parting | None:
     step = int(steps[equal.argmin()])
     tracks = sorted(tracks, key=lambda track: natural(track.slave or ""))
     rows = {track: int(np.argmax(track.step == step)) for track in tracks if step in track.step}
+    if len({int(track["checksum"][row]) for track, row in rows.items()}) < 2:
+        return (
+            None  # The step is there twice, as when two runs are loaded together, and the first copies agree.
+        )
     return _Parting(step, rows, bool(equal[0]), all(equal[-1] for _, equal in parted))
 
 
