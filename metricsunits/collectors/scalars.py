@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from array import array
+import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _ScalarRows(Layout):
-    """An entry is `(step, time_ns, names, values)`: a tuple of text and an `array("d")` of the same length."""
+    """An entry is `(step, time_ns, names, values)`: a tuple of text, and the bytes of as many doubles."""
 
     def count(self, entries: Sequence[Any]) -> int:
         return sum(len(entry[2]) for entry in entries)
@@ -61,20 +61,34 @@ class Scalars(AttributeCollector):
     ) -> None:
         super().__init__(workflow, values, name, view_group)
 
+    def init_unpickled(self) -> None:
+        super().init_unpickled()
+        self._rows_ = self._outbox.queue(_ROWS)
+        self._names_: tuple[str, ...] = ()
+
     def run(self) -> None:
         names = tuple(f"{unit.name}.{attr}" for unit, attr in self._watched)
         self._add(self._step, names, [getattr(unit, attr, None) for unit, attr in self._watched])
         self._step += 1
 
-    def _add(self, step: int, names: tuple[str, ...], values: list[Any]) -> None:
-        """Queue one step's values. If some are not numbers, the others are still queued before the error."""
-        refused: list[str] = []
+    def _add_plain(self, step: int, names: tuple[str, ...], values: Sequence[Any]) -> bool:
+        """Queue one step's values if all are Python's own numbers, and say whether they were."""
         if not _BUILT_IN.issuperset(map(type, values)):
-            names, values = _numbers(zip(names, values, strict=True), refused)
+            return False
+        if names != self._names_:
+            self._names_ = names  # Queued steps share one tuple.
         if names:
-            self._outbox.queue(_ROWS).append((step, self._node.session.now_ns(), names, array("d", values)))
-        if refused:
-            raise UsageError(f"{self.name}: a scalar must be one number, but {', '.join(refused)}")
+            packed = struct.Struct(f"{len(names)}d").pack(*values)  # Several times faster than array("d").
+            self._rows_.append((step, self._node.session.now_ns(), self._names_, packed))
+        return True
+
+    def _add(self, step: int, names: tuple[str, ...], values: Sequence[Any]) -> None:
+        """Queue one step's values. If some are not numbers, the others are still queued before the error."""
+        if not self._add_plain(step, names, values):
+            refused: list[str] = []
+            self._add_plain(step, *_numbers(zip(names, values, strict=True), refused))
+            if refused:
+                raise UsageError(f"{self.name}: a scalar must be one number, but {', '.join(refused)}")
 
 
 def _numbers(named: Iterable[tuple[str, Any]], refused: list[str]) -> tuple[tuple[str, ...], list[Any]]:

@@ -197,7 +197,6 @@ class Workflow(Unit):
         try:
             try:
                 if not self._node.stopped:
-                    self._node.stopped = True
                     with self._node.session.blaming(self, "stop"):
                         self.stop()
             finally:
@@ -214,6 +213,7 @@ class Workflow(Unit):
     def stop(self) -> None:
         """Stop each unit that has not been, and raise the first failure. Within a run, end that run first."""
         session = self._node.session
+        self._node.stopped = True  # An override has had its one call.
         if session.running:
             session.stop_requested = True
             return

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from metricsunits.collectors.scalars import Scalars
 from metricsunits.collectors.system_metrics import SystemMetrics
 from metricsunits.collectors.timeline import Timeline
 from metricsunits.errors import UsageError
@@ -24,7 +25,6 @@ from metricsunits.watching.batches import Batch, Batches
 from metricsunits.watching.guard import Guard
 from metricsunits.watching.launch import Launch
 from metricsunits.watching.selection import Selection
-from metricsunits.watching.step_scalars import StepScalars
 from metricsunits.watching.tensors import Tensors
 from metricsunits.watching.transfer import Transfer
 from metricsunits.watching.tree import is_module
@@ -106,7 +106,7 @@ class Run:
         self._transfer = Transfer(self._guard)
         self._workflow = workflow = Workflow(name="watch")
         self._session = workflow._node.session
-        self._scalars, self._timeline = StepScalars(workflow, self._transfer), Timeline(workflow, "timeline")
+        self._scalars, self._timeline = Scalars(workflow, name="scalars"), Timeline(workflow, "timeline")
         self._tensors = Tensors(workflow, target, selection, every, self._transfer, self._guard, self._due)
         SystemMetrics(workflow, name="system")
         self._launch = Launch.of_this_process()
@@ -149,7 +149,7 @@ class Run:
             try:
                 self._tensors.close_step(step)
                 if scalars:
-                    call("scalars", self._scalars.take, step, scalars)
+                    call("scalars", self._take_scalars, step, scalars)
                 if self._transfer.waiting:
                     call("results from a device", self._transfer.run)
             finally:
@@ -159,6 +159,11 @@ class Run:
                 )
                 self._step = step + 1
                 self._timeline._set_step(step + 1)
+
+    def _take_scalars(self, step: int, scalars: dict[str, Any]) -> None:
+        names, values = tuple(scalars), tuple(scalars.values())
+        if not self._scalars._add_plain(step, names, values):
+            self._transfer.with_numbers(list(values), self._scalars._add, step, names)
 
     def span(
         self,

@@ -133,6 +133,17 @@ def test_stop_from_within_a_unit_ends_the_run_cleanly():
     assert workflow.results.complete
 
 
+def test_a_workflows_own_stop_is_called_once_also_when_a_unit_calls_it():
+    class Own(mu.Workflow):
+        def stop(self):
+            log.append("own.stop")
+            super().stop()
+
+    workflow, log = Own(), []
+    chain(workflow, Life(workflow, "a", log, run=workflow.stop)).run()
+    assert log[2:] == ["own.stop", "a.stop"]
+
+
 def test_importing_the_package_loads_and_starts_nothing():
     code = """
 import signal, sys, threading
