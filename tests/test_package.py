@@ -1,11 +1,14 @@
 """What a user installs: the wheel, its types and its public names."""
 
 import ast
+import operator
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+import pytest
 
 import metricsunits as mu
 
@@ -38,3 +41,9 @@ def test_every_public_name_resolves_and_is_known_to_type_checkers():
     }
     assert {name for name in typed if name and not name.startswith("_")} == set(mu.__all__)
     assert all(getattr(mu, name).__doc__ for name in mu.__all__)
+
+
+@pytest.mark.parametrize("name", ["summary", "whole_arrays", "diagnose", "system", "pipeline", "plot.arrays"])
+def test_a_path_in_place_of_results_is_a_usage_error(name):
+    with pytest.raises(mu.UsageError, match=r"metricsunits\.load"):
+        operator.attrgetter(name)(mu)("runs/a")

@@ -15,7 +15,7 @@ from benchmarks.zoo.scoring import score
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.zoo", description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[110])
     parser.add_argument("--quick", action="store_true", help="only the subset that the tests run")
     parser.add_argument("--only", nargs="+", default=[], metavar="CASE", help="only the cases of these names")
     parser.add_argument(

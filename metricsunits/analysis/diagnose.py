@@ -13,6 +13,7 @@ from metricsunits.analysis.rules import RULES
 from metricsunits.analysis.rules.base import SEVERITIES, Finding, NotChecked
 from metricsunits.analysis.rules.folding import fold
 from metricsunits.errors import UsageError
+from metricsunits.store.arguments import require_results
 from metricsunits.store.results import Results
 
 
@@ -22,10 +23,7 @@ def diagnose(results: Results, thresholds: Mapping[str, float] | None = None) ->
     `thresholds` changes the rules' limits, as in `{"loader-starved.share": 0.25}`. The result holds `findings`,
     the names of the rules that were `checked`, and `not_checked`, which maps each other rule to what it lacks.
     """
-    if not isinstance(results, Results):
-        raise UsageError(
-            f"diagnose takes Results, as metricsunits.load returns, not {type(results).__name__}"
-        )
+    require_results(results)
     limits = _limits({} if thresholds is None else thresholds)
     evidence = Evidence(results)
     findings: list[Finding] = []

@@ -5,6 +5,7 @@ run differed, as pipeline stages do, each one's own figures are there as well, u
 """
 
 import heapq
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -51,10 +52,14 @@ def _operations(results: Results) -> tuple[pa.Table, dict[str, _Operation]]:
         return spans, {}
     names, slaves = spans["name"].chunk(0), spans["slave"].chunk(0)
     name, slave = (column.indices.fill_null(-1).to_numpy() for column in (names, slaves))
+    # PyTorch numbers the name of each step, which would leave every one an operation with one span.
+    joined: dict[str, int] = {}
+    labels = (re.sub(r"^(ProfilerStep)#\d+$", r"\1", label) for label in names.dictionary.to_pylist())
+    name = np.array([*(joined.setdefault(label, len(joined)) for label in labels), -1])[name]
     nanoseconds = pc.subtract(spans["end_ns"], spans["start_ns"]).fill_null(-1).to_numpy()
     usable = np.flatnonzero((nanoseconds >= 0) & (name >= 0))
     order = usable[np.lexsort((nanoseconds[usable], name[usable]))]
-    name_labels, slave_labels = names.dictionary.to_pylist(), [*slaves.dictionary.to_pylist(), None]
+    name_labels, slave_labels = list(joined), [*slaves.dictionary.to_pylist(), None]
     operations = {}
     for rows in _runs(order, name) if len(order) else []:
         each = _runs(rows[np.argsort(slave[rows], kind="stable")], slave)

@@ -11,6 +11,7 @@ from metricsunits.analysis import whole
 from metricsunits.analysis.curves import PLACE, Curves, array_curves, matching, scalar_curves
 from metricsunits.analysis.thinning import greatest_in
 from metricsunits.analysis.trends import NO_COURSE, courses, describe, non_finite
+from metricsunits.store.arguments import require_results
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results, chunks, row_counts
 
@@ -24,6 +25,7 @@ def summary(results: Results, *, arrays: str | Iterable[str] | None = None) -> d
     `rows` and `slaves` count every attempt; the figures leave out what a later attempt redid. `arrays` are
     glob patterns that choose arrays by name.
     """
+    require_results(results)
     figures = _arrays(results)
     chosen = compress(figures, matching([each["name"] for each in figures], arrays, "array"))
     return {**facts(results), "arrays": list(chosen), "scalars": list(_scalars(results))}

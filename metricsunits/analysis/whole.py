@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from metricsunits.analysis.curves import groups, numbers
 from metricsunits.analysis.thinning import least_in
+from metricsunits.store.arguments import require_results
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results, select
 
@@ -23,6 +24,7 @@ def whole_arrays(results: Results) -> pa.Table:
     some shard lacks is left out. Of replicas one row stays: the one with the most NaNs and infs, else the
     first. Other arrays keep all their rows. Rows that a later attempt redid are left out.
     """
+    require_results(results)
     rows = merged(results, current(results, "arrays", encoded=True))
     plain = [field.with_type(getattr(field.type, "value_type", field.type)) for field in rows.schema]
     return rows.cast(pa.schema(plain))

@@ -14,6 +14,7 @@ from metricsunits.analysis.curves import MEANINGS, Curves, columns_for, matching
 from metricsunits.analysis.thinning import Buckets, thin
 from metricsunits.analysis.trends import most_notable
 from metricsunits.errors import UsageError
+from metricsunits.store.arguments import require_results
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results
 from metricsunits.views.colours import BROKEN, SLAVES
@@ -46,6 +47,7 @@ def arrays(
 
     Of more than `most` arrays, those with NaNs and spikes are drawn. The picture says what it leaves out.
     """
+    require_results(results)
     if not 1 <= most <= _MOST_ROWS:
         raise UsageError(f"a picture holds 1 to {_MOST_ROWS} arrays, not {most}; the report holds more")
     asked = list(dict.fromkeys([statistics] if isinstance(statistics, str) else statistics or []))

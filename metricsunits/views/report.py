@@ -18,6 +18,7 @@ from metricsunits.analysis.curves import PLACE, Curves, array_curves, columns_fo
 from metricsunits.analysis.diagnose import diagnose
 from metricsunits.analysis.summary import facts
 from metricsunits.errors import UsageError
+from metricsunits.store.arguments import require_results
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.store.attempts import current
 from metricsunits.store.results import Results
@@ -46,8 +47,7 @@ def report(
     `statistics` chooses what can be charted of each array; fewer leave room for more points. `latency` is
     what `metricsunits.latency.check` returned, whose slow operations then join the findings.
     """
-    if not isinstance(results, Results):
-        raise UsageError(f"report takes Results, as metricsunits.load returns, not {type(results).__name__}")
+    require_results(results)
     if latency is not None and not (
         isinstance(latency, Mapping) and {"slow", "not_checked"} <= latency.keys()
     ):

@@ -147,3 +147,10 @@ def test_a_recorded_sleep_that_got_longer_is_named():
                 time.sleep(seconds)
     good, bad = (timeline.workflow.results for timeline in timelines)
     assert [each["name"] for each in check_ranges(bad, fit_ranges(good))["slow"]] == ["load"]
+
+
+def test_pytorchs_numbered_steps_are_one_operation(tmp_path):
+    names = [f"ProfilerStep#{number}" for number in range(12)] + ["other#1", None]
+    results = mu.Results({"spans": {"name": names, "start_ns": [0] * 14, "end_ns": [10**6] * 14}})
+    fitted = mu.latency.fit(results, tmp_path)["operations"]
+    assert {each["name"]: each["count"] for each in fitted} == {"ProfilerStep": 12, "other#1": 1}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from metricsunits.cli.common import AsJson, print_json
+from metricsunits.cli.common import AsJson, MinMs, Slowdown, print_json
 
 
 def diff(
@@ -17,12 +17,8 @@ def diff(
             metavar="SHARE", help="Values may differ by this share of their magnitude; 0 is every bit."
         ),
     ] = 0.0,
-    slowdown: Annotated[
-        float, typer.Option(metavar="SHARE", help="A slowdown by no more than this share passes.")
-    ] = 0.5,
-    min_ms: Annotated[
-        float, typer.Option(metavar="MS", help="A slowdown by no more milliseconds than this passes.")
-    ] = 1.0,
+    slowdown: Slowdown = 0.5,
+    min_ms: MinMs = 1.0,
     as_json: AsJson = False,
 ) -> None:
     """Find where two runs part, and what slowed. Exits with 1 on a difference."""
