@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from contextvars import ContextVar
 from functools import reduce
 from types import FunctionType
 from typing import Any
@@ -13,17 +14,18 @@ from metricsunits.cluster.recipe import Built
 from metricsunits.graph.unit import Unit
 
 _LARGE_BYTES = 1 << 20
+_receiver: ContextVar["Codec"] = ContextVar("the codec that is loading")
 
 
 def receivers_unit(name: str) -> Unit:
-    """Names in a pickle what `_Unpickler` looks up. Snapshots hold this function's name and module."""
-    raise pickle.UnpicklingError(f"only its workflow can load this reference to unit {name!r}")
+    """How a pickle refers to a unit. Snapshots hold this function's name and module."""
+    return _receiver.get().unit(name)
 
 
 def receivers_definition(qualified_name: str) -> Any:
     """Likewise, for a class or function of the workflow file, whose module name differs by process,
     and for one of `Codec.classes`."""
-    raise pickle.UnpicklingError(f"only its workflow can load this reference to {qualified_name}")
+    return _receiver.get().definition(qualified_name)
 
 
 def class_key(cls: type) -> str:
@@ -62,7 +64,11 @@ class Codec:
         _Pickler(file, self).dump(value)
 
     def loads(self, data: Any) -> Any:
-        return _Unpickler(io.BytesIO(data) if len(data) < _LARGE_BYTES else _Reader(data), self).load()
+        earlier = _receiver.set(self)
+        try:
+            return pickle.loads(data)
+        finally:
+            _receiver.reset(earlier)
 
 
 def _reduce_array(array: np.ndarray) -> Any:
@@ -70,18 +76,6 @@ def _reduce_array(array: np.ndarray) -> Any:
     if array.nbytes >= _LARGE_BYTES and array.dtype.kind in "biufc" and array.flags.carray:
         return np.ndarray, (array.shape, array.dtype, pickle.PickleBuffer(array.data))  # Two copies fewer.
     return array.__reduce_ex__(4)
-
-
-class _Reader(io.RawIOBase):
-    """Reads a buffer in place, where `BytesIO` would first copy it."""
-
-    def __init__(self, data: Any) -> None:
-        self._rest = memoryview(data)
-
-    def readinto(self, target: Any) -> int:
-        size = min(len(target), len(self._rest))
-        target[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -104,15 +98,3 @@ class _Pickler(cloudpickle.Pickler):
             except AttributeError:
                 pass  # A local class or a lambda, which travels by value.
         return super().reducer_override(obj)
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: Any, codec: Codec) -> None:
-        super().__init__(file)
-        self._codec = codec
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        if found is receivers_unit:
-            return self._codec.unit
-        return self._codec.definition if found is receivers_definition else found

@@ -1,6 +1,7 @@
 """One connection: Twisted moves its frames, and it keeps up the heartbeats that also compare the clocks."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from metricsunits.cluster.protocol import BEAT_SECONDS, Message
 from metricsunits.cluster.pump import Pump
 
 _FIRST_PINGS = 8
+_PIECE_BYTES = 1 << 17
 _LINGER_SECONDS = 5.0
 
 
@@ -31,6 +33,8 @@ class Wire(protocol.Protocol, Link):
         self._on_beat = on_beat
         self._pump = pump
         self._reader = FrameReader()
+        self._unsent: deque[memoryview] = deque()
+        self._paused = False
         self._reason: str | None = None
         self._timer: Any = None  # The next heartbeat, or once we have hung up, the end of our patience.
 
@@ -52,10 +56,43 @@ class Wire(protocol.Protocol, Link):
         self._beat()
 
     def _write(self, parts: list[bytes]) -> None:
-        if self._reason is None:
-            self.transport.writeSequence(parts)
-            # Now, not a turn of the reactor later. That turn still comes if bytes are left or this fails.
-            getattr(self.transport, "transport", self.transport).doWrite()
+        if self._reason is not None:
+            return
+        if self._unsent or len(parts[1]) > _PIECE_BYTES:
+            self._unsent += map(memoryview, parts)
+            if len(self._unsent) == len(parts):
+                self._paused = False
+                self.transport.registerProducer(self, True)
+                self._produce()
+        else:
+            self._write_now(b"".join(parts))
+
+    def _write_now(self, data: bytes) -> None:
+        """Not a turn of the reactor later. That turn still comes if bytes are left or this fails."""
+        self.transport.write(data)
+        getattr(self.transport, "transport", self.transport).doWrite()
+
+    # A large frame goes out in pieces, as Twisted asks for them. At once, it would be copied twice more,
+    # and encrypting it would hold up every heartbeat.
+
+    def _produce(self) -> None:
+        while self._unsent and not self._paused:
+            rest = self._unsent.popleft()
+            if len(rest) > _PIECE_BYTES:
+                self._unsent.appendleft(rest[_PIECE_BYTES:])
+            self.transport.write(bytes(rest[:_PIECE_BYTES]))
+            if not self._unsent:
+                self.transport.unregisterProducer()
+
+    def pauseProducing(self) -> None:
+        self._paused = True
+
+    def resumeProducing(self) -> None:
+        self._paused = False
+        self._produce()
+
+    def stopProducing(self) -> None:
+        self._unsent.clear()
 
     def _ping(self) -> None:
         self._write(frame(Message("ping", {"sent": time.monotonic_ns()})))
@@ -105,6 +142,7 @@ class Wire(protocol.Protocol, Link):
     def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
         self._reason = self._reason or "the connection closed"
         self._reader = FrameReader()
+        self.stopProducing()
         self._set_timer()
         if self.opened:
             self._post(Closed(self, self._reason))
