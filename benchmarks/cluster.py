@@ -147,11 +147,9 @@ def main(folder):
     write_key(folder / "key")
     run = functools.partial(measure, folder)
     for name, slaves, key in (("a socket pair", 1, None), ("TLS", 0, folder / "key")):
-        rounds = [(bare_round_trip(key), *run(slaves, jobs=3100, first=100)[:2]) for _ in range(5)]
-        bare, job, cpu = map(statistics.median, zip(*rounds, strict=True))
-        detail = (
-            f"{1 / job:,.0f} against {1 / bare:,.0f} a second; {cpu * 1e6:.0f} µs of the master's CPU a job"
-        )
+        rounds = [(bare_round_trip(key), run(slaves, jobs=3100, first=100)[0]) for _ in range(5)]
+        bare, job = map(statistics.median, zip(*rounds, strict=True))
+        detail = f"{1 / job:,.0f} against {1 / bare:,.0f} a second"
         report(
             f"empty jobs against bare Twisted round trips, {name}",
             100 * bare / job,
@@ -173,7 +171,11 @@ def main(folder):
     job = run(32, jobs=32 * 62, first=32 * 10, last=32 * 60, sleep=0.1)[0]
     report("32 slaves with 100 ms sleeping jobs, share of time busy", 100 * 0.1 / 32 / job, "%", at_least=90)
 
-    few = run(2, jobs=4000, first=400, arrays=1)[1]
+    # These jobs take long enough for the master to sleep between them.
+    few, secure = (run(slaves, jobs=1500, first=200, sleep=0.001, arrays=1)[1] for slaves in (1, 0))
+    report(
+        "the master's CPU per job, a socket pair", few * 1e6, " µs", detail=f"{secure * 1e6:.0f} µs with TLS"
+    )
     _, many, (early, late) = run(2, jobs=40_000, first=4000, arrays=250)
     report("the master's CPU per array row, journal included", (many - few) / 249 * 1e6, " µs")
     for name, column in (("the master", "master"), ("a slave", "one")):

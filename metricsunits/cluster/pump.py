@@ -23,6 +23,8 @@ _T = TypeVar("_T")
 
 _TAKEOVER_SECONDS = 0.05
 _DRAIN_SECONDS = 1.0
+# Falling asleep and waking cost about as much as a small job. While answers come this quickly, we stay awake.
+_BRISK_SECONDS = 0.0004
 # A reactor never closes its three descriptors, so each process uses its old ones again.
 _spare: defaultdict[int, list[Any]] = defaultdict(list)
 
@@ -50,6 +52,7 @@ class Pump:
         self._turner: int | None = None
         self._owner_waits = False
         self._visits = 0
+        self._brisk = False
         self._closed = threading.Event()
         self._deferred: list[Callable[[], object]] = []
         self._handlers: dict[int, Any] = {}
@@ -117,10 +120,15 @@ class Pump:
             self._rouse()
             with self._turn:
                 self._turner = self._owner
-                deadline = time.monotonic() + seconds
-                self._turn_once(seconds, self._has_news)
+                start = time.monotonic()
+                deadline = start + seconds
+                self._turn_once(0.0 if self._brisk else seconds, self._has_news)
+                while self._brisk and not self._has_news() and time.monotonic() - start < _BRISK_SECONDS:
+                    os.sched_yield()
+                    self.reactor.doIteration(0)
                 while not self._events and (left := deadline - time.monotonic()) > 0 and not self._deferred:
                     self._turn_once(left, self._has_news)
+                self._brisk = time.monotonic() - start < _BRISK_SECONDS
                 self._turner = None
         finally:
             self._visits += 1
