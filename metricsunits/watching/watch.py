@@ -6,9 +6,10 @@ import atexit
 import os
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -227,6 +228,14 @@ class Run:
             from multiprocessing.util import Finalize
 
             Finalize(None, self._at_exit, exitpriority=0)  # Its children leave without calling atexit.
+            with suppress(AttributeError, RuntimeError):
+                threading._register_atexit(self._close_if_child_failed)  # type: ignore[attr-defined]
+
+    def _close_if_child_failed(self) -> None:
+        """In newer Pythons a child's exception is gone before its finalizers run, and only its exit code is left."""
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if frame.f_code.co_qualname == "BaseProcess._bootstrap" and frame.f_locals.get("exitcode"):
+                self._close(SystemExit(frame.f_locals["exitcode"]))
 
     def _at_exit(self) -> None:
         uncaught = getattr(sys, "last_value", None)
