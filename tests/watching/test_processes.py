@@ -39,6 +39,30 @@ def test_a_run_left_open_in_a_multiprocessing_child_is_closed(tmp_path, failing)
     assert (results.complete, results.table("arrays").num_rows) == (not failing, 3)
 
 
+def test_a_multiprocessing_child_frees_what_its_closed_runs_watched(tmp_path):
+    code = """
+import gc, weakref
+
+def trial():
+    weights = np.ones(3)
+    with mu.watch({"w": weights}, out="run") as run:
+        run.step()
+    return weakref.ref(weights)
+
+def sweep():
+    watched = [trial(), trial()]
+    gc.collect()
+    sys.exit(sum(each() is not None for each in watched))
+
+child = multiprocessing.get_context("fork").Process(target=sweep)
+child.start()
+child.join()
+sys.exit(child.exitcode)
+"""
+    finish(start(BEGIN + code, tmp_path))
+    assert {row["attempt"] for row in rows("run", "arrays")} == {0, 1}
+
+
 def test_a_forked_child_writes_nothing_and_closes_nothing(tmp_path):
     code = """
 run = three_steps()
