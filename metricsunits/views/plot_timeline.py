@@ -1,23 +1,17 @@
 """The picture of a run's spans: a lane per slave and thread, with time running to the right."""
 
 from collections.abc import Sequence
-from itertools import cycle
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from metricsunits.analysis.intervals import Time
-from metricsunits.analysis.timeline import OTHER, Chart, chart
+from metricsunits.analysis.timeline import Chart, chart
 from metricsunits.store.results import Results
+from metricsunits.views.colours import fills_of
 from metricsunits.views.figure import new_figure
 from metricsunits.views.lanes import WIDTH, distinct_labels, draw_boxes, legend, settle, time_axis, tint
 
-# Red is kept for waits.
-_FIXED = {"wait": "#d1495b", "step": "#3d6a99", "load": "#8fcbb3", OTHER: "#c4c4c4"}
-_PALETTE = (
-    "#7fb2dc", "#f2b95b", "#4a9468", "#8d6cab", "#a9d18e", "#2a7f8e",
-    "#c9b3dd", "#9c755f", "#e6dc82", "#5b5f97", "#d9b8a0", "#6b7d2a",
-)  # fmt: skip
 _LANE_GAP = 0.35
 
 
@@ -34,12 +28,6 @@ def timeline(
     `start` and `end` are seconds since the first span, or times such as "20ms"; `steps` is (first, last).
     """
     return draw(chart(results, start=start, end=end, steps=steps, slaves=slaves))
-
-
-def fills_of(colours: Sequence[str]) -> list[str]:
-    """The fill, as #rrggbb, for each of a chart's `colours`."""
-    free = cycle(_PALETTE)
-    return [_FIXED.get(name) or next(free) for name in colours]
 
 
 def draw(laid_out: Chart) -> Figure:

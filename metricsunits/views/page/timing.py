@@ -11,7 +11,7 @@ from metricsunits.analysis.latency import fit_ranges
 from metricsunits.analysis.timeline import Chart, chart
 from metricsunits.errors import UsageError
 from metricsunits.store.results import Results
-from metricsunits.views.plot_timeline import fills_of
+from metricsunits.views.colours import fills_of
 from metricsunits.views.text import printable
 
 _COLUMNS = 300
