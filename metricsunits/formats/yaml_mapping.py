@@ -1,6 +1,8 @@
 """YAML mappings of bounded size and depth, read from the parser's events so that refusing is quick."""
 
 from collections.abc import Iterator, Mapping
+from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,6 +81,12 @@ class _Reader:
         return value
 
 
+def _lines_up_to(data: bytes, line: int) -> str:
+    """The start of `line` and of the one before it: the parser often stumbles a line after the fault."""
+    lines = islice(BytesIO(data), max(line - 2, 0), line)
+    return "\n".join(each[:40].rstrip().decode(errors="replace") for each in lines)
+
+
 def read_mapping(path: Path, depth: int) -> dict[str, Entry]:
     """The mapping in `path`, which may nest `depth` deep. An empty file is an empty mapping."""
     try:
@@ -91,8 +99,10 @@ def read_mapping(path: Path, depth: int) -> dict[str, Entry]:
     try:
         return _Reader(path, yaml.parse(data, _LOADER)).document(depth)
     except yaml.MarkedYAMLError as error:
-        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise FormatError(f"{path}{place}: not YAML: {error.problem}") from error
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise FormatError(
+            f"{path}, line {line}: not YAML: {error.problem}, near {_lines_up_to(data, line)!r}"
+        ) from error
     except yaml.reader.ReaderError as error:
         raise FormatError(f"{path}, byte {error.position}: not text in UTF-8: {error.reason}") from error
 
