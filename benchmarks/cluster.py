@@ -14,7 +14,7 @@ import psutil
 
 import metricsunits as mu
 from benchmarks.harness import report
-from metricsunits.cluster.keys import Key, write_key
+from metricsunits.cluster.transports.keys import Key, write_key
 
 
 class Job(mu.Collector):

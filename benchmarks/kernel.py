@@ -8,7 +8,7 @@ import numpy as np
 
 import metricsunits as mu
 from benchmarks.harness import race, report
-from metricsunits.kernels import threads
+from metricsunits.kernels.native import threads
 
 Rival = Callable[[], object]
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 import metricsunits as mu
 from benchmarks.harness import race, report
-from metricsunits.analysis.latency import check_ranges, fit_ranges
+from metricsunits.analysis.timing.latency import check_ranges, fit_ranges
 
 SLAVES = 4
 LAWS = {

@@ -11,8 +11,8 @@ import numpy as np
 
 import metricsunits as mu
 from benchmarks.harness import report
-from tests.views.browser import CHROMIUM, chromium, open_report
 from tests.views.runs import array_columns, run_of, scalar_columns, span_columns, system_columns
+from tests.views.web.browser import CHROMIUM, chromium, open_report
 
 
 def made_up(slaves: int, arrays: int, steps: int) -> mu.Results:

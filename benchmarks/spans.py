@@ -8,10 +8,11 @@ import numpy as np
 
 import metricsunits as mu
 from benchmarks.harness import race, report
-from metricsunits.analysis.timeline import chart
+from metricsunits.analysis.timing.timeline import chart
 from metricsunits.store.results_pickle import write_results_pickle
-from metricsunits.views import plot_pipeline, plot_timeline
-from metricsunits.views.figure import save
+from metricsunits.views.plots import pipeline as plot_pipeline
+from metricsunits.views.plots import timeline as plot_timeline
+from metricsunits.views.plots.figure import save
 
 BATCH = 20_000
 

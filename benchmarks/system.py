@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import metricsunits as mu
 from benchmarks.harness import race, report
-from metricsunits.views.plot_heatmap import heatmap
+from metricsunits.views.plots.heatmap import heatmap
 
 SECONDS = 15
 

@@ -4,9 +4,9 @@ import os as _os
 from typing import Any as _Any
 
 from metricsunits import errors as _errors
-from metricsunits.analysis import latency as _analysis
+from metricsunits.analysis.timing import latency as _analysis
 from metricsunits.formats import latency_file as _files
-from metricsunits.store.results import Results as _Results
+from metricsunits.query.results import Results as _Results
 
 __all__ = ["check", "fit"]
 

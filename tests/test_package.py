@@ -35,7 +35,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_runs(tmp_path):
 
 
 def test_every_public_name_resolves_and_is_known_to_type_checkers():
-    tree = ast.parse((ROOT / "metricsunits" / "__init__.py").read_text())
+    tree = ast.parse((ROOT / "metricsunits" / "__init__.pyi").read_text())
     typed = {
         alias.asname for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) for alias in node.names
     }

@@ -1,1 +1,1 @@
-"""Pure functions from tables to figures and findings."""
+"""Figures from queries."""

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricsunits.analysis.evidence import Evidence
-from metricsunits.analysis.latency import check_ranges, fit_ranges
-from metricsunits.analysis.pairing import Pair, pairs_of
+from metricsunits.analysis.arrays.pairing import Pair, pairs_of
+from metricsunits.analysis.timing.latency import check_ranges, fit_ranges
+from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.errors import UsageError
-from metricsunits.store.results import Results
+from metricsunits.query.results import Results
 
 _STAGES = ("output", "gradient", "weight")
 _COUNTS = ("size", "nans", "infs")

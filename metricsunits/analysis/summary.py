@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from metricsunits.analysis import whole
-from metricsunits.analysis.curves import PLACE, Curves, array_curves, matching, scalar_curves
-from metricsunits.analysis.thinning import greatest_in
-from metricsunits.analysis.trends import NO_COURSE, courses, describe, non_finite
-from metricsunits.store.arguments import require_results
-from metricsunits.store.attempts import current
-from metricsunits.store.results import Results, chunks, row_counts
+from metricsunits.analysis.arrays.curves import PLACE, Curves, array_curves, matching, scalar_curves
+from metricsunits.analysis.arrays.thinning import greatest_in
+from metricsunits.analysis.arrays.trends import NO_COURSE, courses, describe, non_finite
+from metricsunits.query import whole
+from metricsunits.query.attempts import current
+from metricsunits.query.results import Results, require_results, row_counts
+from metricsunits.store.tables import chunks
 
 # An array is followed by the first of these that it has.
 LEADING = ("delta", "l2", "abs")

@@ -9,10 +9,19 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from metricsunits.cluster.links import Broken, Closed, Event, Inbox, Link, Opened, Received, Transport
-from metricsunits.cluster.master import Master
-from metricsunits.cluster.peers import Send
+from metricsunits.cluster.logic.master import Master
+from metricsunits.cluster.logic.peers import Send
 from metricsunits.cluster.snapshot import SnapshotWriter
+from metricsunits.cluster.transports.base import (
+    Broken,
+    Closed,
+    Event,
+    Inbox,
+    Link,
+    Opened,
+    Received,
+    Transport,
+)
 from metricsunits.errors import RunError
 from metricsunits.graph.session import Session
 

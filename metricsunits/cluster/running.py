@@ -9,21 +9,21 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from metricsunits.cluster.briefing import Briefing
-from metricsunits.cluster.codec import Codec
 from metricsunits.cluster.driver import Controls, Driver
-from metricsunits.cluster.hooks import Hooks
-from metricsunits.cluster.ledger import Ledger
-from metricsunits.cluster.links import Transport
-from metricsunits.cluster.master import Master
+from metricsunits.cluster.logic.hooks import Hooks
+from metricsunits.cluster.logic.ledger import Ledger
+from metricsunits.cluster.logic.master import Master
 from metricsunits.cluster.protocol import Settings
-from metricsunits.cluster.recipe import Recipe, describe_graph
+from metricsunits.cluster.shipping.codec import Codec
+from metricsunits.cluster.shipping.slave_setup import Briefing
+from metricsunits.cluster.shipping.source import Recipe, describe_graph
 from metricsunits.cluster.snapshot import Snapshot, SnapshotWriter
+from metricsunits.cluster.transports.base import Transport
 from metricsunits.errors import UsageError
 
 if TYPE_CHECKING:
     from metricsunits.graph.workflow import Workflow
-    from metricsunits.store.results import Results
+    from metricsunits.query.results import Results
 
 MAX_LOCAL_SLAVES = 1024
 
@@ -59,11 +59,11 @@ def choose_transport(slaves: int, dask: Any, settings: Settings) -> Transport | 
     if slaves and dask is not None:
         raise UsageError("give either local slaves or Dask, not both")
     if slaves:
-        from metricsunits.cluster.local import LocalSlaves
+        from metricsunits.cluster.transports.local import LocalSlaves
 
         return LocalSlaves(int(slaves))
     if dask is not None:
-        from metricsunits.cluster.dask_workers import DaskWorkers
+        from metricsunits.cluster.transports.dask_workers import DaskWorkers
 
         return DaskWorkers(dask, settings)
     return None
@@ -149,7 +149,7 @@ class Plan:
     @staticmethod
     def _resume(snapshot: Snapshot, hooks: Hooks, workflow: Workflow) -> Ledger:
         """Take back the jobs that were out when the snapshot was made."""
-        from metricsunits.store.results import select
+        from metricsunits.query.results import select
 
         ledger = snapshot.ledger
         for slave, job in snapshot.joined:

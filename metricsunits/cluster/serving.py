@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from metricsunits.cluster.links import Broken, Closed, Event, Inbox, Link, Opened, Received
+from metricsunits.cluster.logic.worker import Worker
 from metricsunits.cluster.protocol import Message
-from metricsunits.cluster.worker import Worker
+from metricsunits.cluster.transports.base import Broken, Closed, Event, Inbox, Link, Opened, Received
 
 # When the master has ended the run or is gone, a unit that still runs is interrupted after the first of
 # these, and the process is ended after the second.

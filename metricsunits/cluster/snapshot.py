@@ -15,17 +15,17 @@ from typing import Any
 
 import cloudpickle
 
-from metricsunits.cluster.codec import Codec
-from metricsunits.cluster.hooks import find_failing
-from metricsunits.cluster.ledger import Ledger
+from metricsunits.cluster.logic.hooks import find_failing
+from metricsunits.cluster.logic.ledger import Ledger
 from metricsunits.cluster.protocol import Slave
-from metricsunits.cluster.recipe import graph_difference
+from metricsunits.cluster.shipping.codec import Codec
+from metricsunits.cluster.shipping.source import graph_difference
 from metricsunits.errors import FormatError, UsageError
 from metricsunits.graph.session import describe
 from metricsunits.graph.unit import Unit
+from metricsunits.recording.writer import Recorder
 from metricsunits.store.atomic import atomic_write
 from metricsunits.store.journal import START, attempts_in
-from metricsunits.store.recorder import Recorder
 
 _log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from sys import intern
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from metricsunits.collectors.attributes import AttributeCollector
-from metricsunits.collectors.measuring import Measurer, Name
 from metricsunits.errors import UsageError
+from metricsunits.recording.arrays import Measurer, Name
 
 if TYPE_CHECKING:
     from metricsunits.collectors.attributes import Attributes

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from metricsunits.collectors.array_stats import ArrayCollector
-from metricsunits.collectors.measuring import ROWS
 from metricsunits.errors import UsageError
+from metricsunits.recording.arrays import ROWS
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.store.schemas import STANDARD
 
@@ -97,7 +97,7 @@ class DiffStats(ArrayCollector):
         """This collector's rows of this run, which includes the attempts that it resumed."""
         import pyarrow.compute as pc
 
-        from metricsunits.store.attempts import current
+        from metricsunits.query.attempts import current
 
         session = self._node.session
         rows = current(session.results(self), "arrays", list(dict.fromkeys([*columns, "attempt"])))

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from metricsunits.collectors.base import Collector
-from metricsunits.collectors.system import probes
-from metricsunits.collectors.system.cgroups import ContainerCpu, ContainerMemory
-from metricsunits.collectors.system.once_per_host import HostClaims, SampleOutbox
-from metricsunits.collectors.system.sampler import ROWS, SHORTEST_SECONDS, Sample, Sampler, SamplerThread
 from metricsunits.errors import UsageError
+from metricsunits.recording.system import probes
+from metricsunits.recording.system.cgroups import ContainerCpu, ContainerMemory
+from metricsunits.recording.system.once_per_host import HostClaims, SampleOutbox
+from metricsunits.recording.system.sampler import ROWS, SHORTEST_SECONDS, Sample, Sampler, SamplerThread
 
 if TYPE_CHECKING:
     from metricsunits.graph.workflow import Workflow

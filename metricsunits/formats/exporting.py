@@ -7,12 +7,12 @@ from typing import BinaryIO
 from urllib.parse import quote
 
 from metricsunits.errors import UsageError
-from metricsunits.formats import chrome_export, table_export
-from metricsunits.formats.table_export import Window
-from metricsunits.store.arguments import require_results
+from metricsunits.formats.exports import chrome_trace as chrome_export
+from metricsunits.formats.exports import tables as table_export
+from metricsunits.formats.exports.tables import Window
+from metricsunits.query.results import Results, require_results
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.store.journal import JOURNAL, attempts_in
-from metricsunits.store.results import Results
 from metricsunits.store.results_pickle import FILE_NAME
 
 FORMATS = ("csv", "parquet", "tensorboard", "chrome-trace")
@@ -56,7 +56,7 @@ def plan(
     if format == "chrome-trace":
         return {target: chrome_export.writer(results, window, gzipped=target.suffix == ".gz")}
     if format == "tensorboard":
-        from metricsunits.formats import tensorboard_export
+        from metricsunits.formats.exports import tensorboard as tensorboard_export
 
         runs = tensorboard_export.writers(results, window)
         return {target / name / _EVENTS: runs[run] for run, name in _file_names(list(runs)).items()}

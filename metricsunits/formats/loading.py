@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from metricsunits.errors import FormatError, UsageError
-from metricsunits.formats import chrome_trace, pipeline_json, results_file, safe_pickle, system_json, veles
+from metricsunits.formats import safe_pickle
+from metricsunits.formats.readers import chrome_trace, pipeline_json, results_file, system_json, veles
 from metricsunits.formats.reading import Invalid, read_head, read_text_bytes
-from metricsunits.store.arguments import NANOSECONDS
-from metricsunits.store.folder import open_folders
+from metricsunits.query.results import Results, open_folders, results_of
 from metricsunits.store.journal import JOURNAL, attempts_in
-from metricsunits.store.results import Results, merge
 from metricsunits.store.results_pickle import FILE_NAME
+from metricsunits.store.schemas import NANOSECONDS
+from metricsunits.store.tables import merge
 
 _UNKNOWN = (
     "unknown format; metricsunits reads run folders, its own and VELES pickles, and, as UTF-8 JSON, "
@@ -40,7 +41,7 @@ def load(*paths: str | os.PathLike[str], time_unit: str | None = None) -> Result
     for file, label in zip(files, labels, strict=True):
         with _blaming(file):
             parts.append(_read(file, label, time_unit))
-    return merge(results_file.without_repeats(parts, journal_first=bool(folders)))
+    return results_of(merge(results_file.without_repeats(parts, journal_first=bool(folders))))
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from metricsunits.errors import MetricsUnitsError, RunError, UnitError
 
 if TYPE_CHECKING:
     from metricsunits.graph.unit import Unit
-    from metricsunits.store.recorder import Recorder
-    from metricsunits.store.results import Results
+    from metricsunits.query.results import Results
+    from metricsunits.recording.writer import Recorder
     from metricsunits.store.rows import Outbox
 
 _PACKAGE = str(Path(__file__).parent.parent)
@@ -91,8 +91,8 @@ class Session:
         self, folder: Path, attempt: int | None = None, info: Mapping[str, Any] | None = None
     ) -> None:
         """Journal all rows to `folder`, from now until `finish`."""
+        from metricsunits.recording.writer import Recorder
         from metricsunits.store.journal import Journal
-        from metricsunits.store.recorder import Recorder
 
         self.recorder = Recorder(Journal(folder, self.slave, attempt, info), self.outboxes, self.slave)
 
@@ -105,7 +105,7 @@ class Session:
 
     def results(self, collector: Unit | None = None) -> Results:
         """The rows so far, of all collectors or of one."""
-        from metricsunits.store.recorder import results_in_memory
+        from metricsunits.recording.writer import results_in_memory
 
         name = None if collector is None else collector.name
         if self.recorder:

@@ -15,7 +15,7 @@ from metricsunits.graph.session import Session
 from metricsunits.graph.unit import Unit
 
 if TYPE_CHECKING:
-    from metricsunits.store.results import Results
+    from metricsunits.query.results import Results
 
 _log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Measure arrays in one pass. `meter.Meter` is the way in; `native/` is the source of the machine code."""
+"""The statistics of an array, how they merge, and the `Meter` of each back end."""

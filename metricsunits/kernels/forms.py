@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metricsunits.errors import UsageError
-from metricsunits.kernels.records import ITEMSIZES
+from metricsunits.kernels.native.records import ITEMSIZES
 
 
 class Unmeasurable(UsageError):

@@ -1,1 +1,1 @@
-"""Table schemas, `Results`, the journal and the results pickle."""
+"""The run folder: table schemas, the journal and the results pickle."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from metricsunits.errors import FormatError
 from metricsunits.store.journal import FORMAT, START, STOP, VERSION, attempts_in
-from metricsunits.store.results import Results, from_sources
+from metricsunits.store.tables import Tables
 
 _log = logging.getLogger(__name__)
 
@@ -163,7 +163,7 @@ def _read_writer(path: Path) -> _Writer | None:
     return _Writer({"status": None, **start, **stop}, list(files.values()), problems)
 
 
-def open_folders(folders: Sequence[Path], *, collector: str | None = None) -> Results:
+def read_folders(folders: Sequence[Path], *, collector: str | None = None) -> Tables:
     """The journals of `folders`, or the rows of one collector in them. A writer seen twice counts once."""
     writers: dict[str, _Writer] = {}
     last: set[str] = set()
@@ -182,7 +182,7 @@ def open_folders(folders: Sequence[Path], *, collector: str | None = None) -> Re
             if writer.progress > known.progress:
                 writers[writer.record["id"]] = writer
     ordered = sorted(writers.values(), key=lambda writer: writer.record["attempt"])
-    return from_sources(
+    return Tables(
         (file for writer in ordered for file in writer.files if collector in (None, file.collector)),
         meta={
             "writers": [writer.record for writer in ordered],

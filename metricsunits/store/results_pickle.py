@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from metricsunits.store.atomic import atomic_write
 from metricsunits.store.chunks import column_as, common_types
-from metricsunits.store.results import Results, chunks
+from metricsunits.store.tables import Tables, chunks
 
 FILE_NAME = "results.pickle"
 FORMAT = "metricsunits"
@@ -46,7 +46,7 @@ def opcodes(value: Any) -> bytes:
     return pickle.dumps(value, 2)[2:-1]
 
 
-def _pieces(results: Results, name: str) -> Iterator[pa.Table]:
+def _pieces(results: Tables, name: str) -> Iterator[pa.Table]:
     for chunk in chunks(results, name):
         for start in range(0, chunk.num_rows, _CHUNK_ROWS):
             yield chunk.slice(start, _CHUNK_ROWS)
@@ -101,7 +101,7 @@ class _Writer:
         file.write(pickle.TUPLE + pickle.REDUCE)
         return offset
 
-    def table(self, results: Results, name: str) -> None:
+    def table(self, results: Tables, name: str) -> None:
         """Push one table's dict of columns."""
         rows = 0
         filled: Counter[str] = Counter()
@@ -139,7 +139,7 @@ class _Writer:
             done += piece.num_rows
 
 
-def write_results_pickle(results: Results, path: Path) -> None:
+def write_results_pickle(results: Tables, path: Path) -> None:
     """Write `results` atomically, in a form that needs only the standard library to read."""
     head = {"format": FORMAT, "version": VERSION, "meta": {**results.meta, "complete": results.complete}}
     with atomic_write(path) as file:

@@ -1,5 +1,7 @@
 """The columns of the standard tables, as plain Python types so that slaves need not import Arrow."""
 
+NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
+
 COMMON: dict[str, type] = {"slave": str, "attempt": int, "job": int, "step": int}
 
 STATISTICS: dict[str, type] = {

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import cycle
 
-from metricsunits.analysis.timeline import OTHER
+from metricsunits.analysis.timing.timeline import OTHER
 
 # Among arrays, red is kept for NaN and inf.
 BROKEN = "#d1242f"

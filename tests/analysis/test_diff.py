@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import metricsunits as mu
-from metricsunits.views.diff import print_diff
+from metricsunits.views.terminal.diff import print_diff
 from tests.analysis.synthetic import NAN, Run, lockstep, table, veles
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from metricsunits.store.results_pickle import write_results_pickle
-from tests.analysis.test_system import CPU, results_of, series
+from tests.analysis.system.test_figures import CPU, results_of, series
 
 
 @pytest.fixture(autouse=True)

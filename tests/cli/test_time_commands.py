@@ -8,8 +8,8 @@ import pytest
 import metricsunits as mu
 from metricsunits.store.results_pickle import write_results_pickle
 from tests.analysis.span_tables import results_of
-from tests.analysis.test_pipeline import schedule_file
-from tests.analysis.test_timeline import steps_with_waits
+from tests.analysis.timing.test_pipeline import schedule_file
+from tests.analysis.timing.test_timeline import steps_with_waits
 from tests.conftest import ROOT
 
 

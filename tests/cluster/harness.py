@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 import metricsunits as mu
-from metricsunits.cluster.keys import write_key
-from metricsunits.store.attempts import current
+from metricsunits.cluster.transports.keys import write_key
+from metricsunits.query.attempts import current
 
 WORKFLOW = Path(__file__).with_name("workflows.py")
 

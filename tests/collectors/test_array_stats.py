@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import metricsunits as mu
-from metricsunits.collectors.measuring import Measurer
+from metricsunits.recording.arrays import Measurer
 from tests.collectors.test_diff_stats import column, feed, watching
 from tests.kernels.reference import assert_right, expected, sample
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import metricsunits as mu
-from metricsunits.kernels.meter import Meter
+from metricsunits.kernels.native.meter import Meter
 from tests.kernels.reference import assert_right, sample
 
 

@@ -11,11 +11,11 @@ import psutil
 import pytest
 
 import metricsunits as mu
-from metricsunits.analysis.heatmap import heatmap_grid
+from metricsunits.analysis.system.heatmap import heatmap_grid
 from metricsunits.collectors import system_metrics
-from metricsunits.collectors.system import probes
-from metricsunits.collectors.system.once_per_host import SampleOutbox
-from metricsunits.collectors.system.sampler import ROWS, Sample
+from metricsunits.recording.system import probes
+from metricsunits.recording.system.once_per_host import SampleOutbox
+from metricsunits.recording.system.sampler import ROWS, Sample
 
 
 def sampling(interval=1.0):

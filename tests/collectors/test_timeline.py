@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import metricsunits as mu
-from metricsunits.store.folder import open_folders
+from metricsunits.query.results import open_folders
 
 
 class Nap(mu.Unit):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import metricsunits as mu
-from metricsunits.formats import table_export
+from metricsunits.formats.exports import tables as table_export
 from tests.formats.samples import cells, record, saved
 
 TABLES = {

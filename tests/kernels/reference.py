@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from metricsunits.kernels.meter import Meter
-from metricsunits.kernels.records import STATISTICS
+from metricsunits.kernels.native.meter import Meter
+from metricsunits.kernels.native.records import STATISTICS
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

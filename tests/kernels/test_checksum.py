@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from metricsunits.kernels.checksum import WEIGHTS
-from metricsunits.kernels.meter import Meter
+from metricsunits.kernels.native.meter import Meter
 from tests.kernels.reference import FLOATS, checksum, dtype_named, measure, rows_of, sample
 
 

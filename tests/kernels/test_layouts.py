@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from metricsunits.kernels.meter import Meter
+from metricsunits.kernels.native.meter import Meter
 from tests.kernels.reference import assert_right, check, measure, rows_of, sample
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from metricsunits.kernels.forms import Unmeasurable
-from metricsunits.kernels.meter import Meter
+from metricsunits.kernels.native.meter import Meter
 from tests.kernels.reference import assert_right, rows_of, sample
 
 

@@ -3,9 +3,9 @@ import weakref
 import numpy as np
 import pytest
 
-from metricsunits.kernels import meter as meter_module
 from metricsunits.kernels.forms import Unmeasurable
-from metricsunits.kernels.meter import Meter
+from metricsunits.kernels.native import meter as meter_module
+from metricsunits.kernels.native.meter import Meter
 from tests.kernels.reference import DTYPES, assert_right, measure, rows_of, sample
 
 torch = pytest.importorskip("torch")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import metricsunits as mu
-from metricsunits.store.attempts import current
+from metricsunits.query.attempts import current
 
 
 def recording(folder, **info):

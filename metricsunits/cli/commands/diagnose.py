@@ -30,9 +30,9 @@ def parse_thresholds(options: list[str] | None) -> dict[str, float]:
 
 def diagnose(paths: Paths, threshold: Thresholds = None, as_json: AsJson = False) -> None:
     """Name what went wrong in a run. Exits with 1 on a warning or worse."""
-    from metricsunits.analysis import diagnose as analysis
+    from metricsunits.diagnosis import diagnose as analysis
     from metricsunits.formats.loading import load
-    from metricsunits.views.findings import print_findings
+    from metricsunits.views.terminal.findings import print_findings
 
     changes = parse_thresholds(threshold)
     diagnosis = analysis.diagnose(load(*paths), changes)

@@ -24,7 +24,7 @@ def diff(
     """Find where two runs part, and what slowed. Exits with 1 on a difference."""
     from metricsunits.analysis import diff as analysis
     from metricsunits.formats.loading import load
-    from metricsunits.views.diff import print_diff
+    from metricsunits.views.terminal.diff import print_diff
 
     figures = analysis.diff(load(good), load(bad), tolerance=tolerance, slowdown=slowdown, min_ms=min_ms)
     (print_json if as_json else print_diff)(figures)

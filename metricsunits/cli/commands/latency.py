@@ -22,7 +22,7 @@ def fit(
     """Write each span name's range of durations, from a good run."""
     from metricsunits import latency
     from metricsunits.formats.loading import load
-    from metricsunits.views.latency import print_fit
+    from metricsunits.views.terminal.latency import print_fit
 
     figures = latency.fit(load(*paths, time_unit=time_unit), output)
     if as_json:
@@ -42,7 +42,7 @@ def check(
     """Name the operations that slowed, and exit with 1 if any did."""
     from metricsunits import latency
     from metricsunits.formats.loading import load
-    from metricsunits.views.latency import print_check
+    from metricsunits.views.terminal.latency import print_check
 
     figures = latency.check(load(*paths, time_unit=time_unit), ranges, tolerance=tolerance, min_ms=min_ms)
     if as_json:

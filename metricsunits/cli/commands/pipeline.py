@@ -28,9 +28,9 @@ def pipeline(
     as_json: AsJson = False,
 ) -> None:
     """Print a pipeline's busy times, bubble rates and idle fractions, and draw it."""
-    from metricsunits.analysis import pipeline as analysis
+    from metricsunits.analysis.timing import pipeline as analysis
     from metricsunits.formats.loading import load
-    from metricsunits.views.time_tables import show_pipeline
+    from metricsunits.views.terminal.time_tables import show_pipeline
 
     results = load(*paths, time_unit=time_unit)
     plan = None if schedule is None else load(schedule, time_unit=schedule_time_unit)
@@ -38,7 +38,8 @@ def pipeline(
     if plan is not None and analysis.out_of_scale(found, found["schedule"]):
         logging.getLogger(__name__).warning("%s; see --schedule-time-unit", analysis.OUT_OF_SCALE)
     if output is not None:
-        from metricsunits.views import figure, plot_pipeline
+        from metricsunits.views.plots import figure
+        from metricsunits.views.plots import pipeline as plot_pipeline
 
         figure.save(plot_pipeline.pipeline(results, plan, start=start, end=end), output)
     (print_json if as_json else show_pipeline)(found)

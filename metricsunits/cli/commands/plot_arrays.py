@@ -36,7 +36,8 @@ def plot_arrays(
 ) -> None:
     """Draw the statistics of arrays over the run."""
     from metricsunits.formats.loading import load
-    from metricsunits.views import figure, plot_arrays
+    from metricsunits.views.plots import arrays as plot_arrays
+    from metricsunits.views.plots import figure
 
     figure.check_target(output)
     picture = plot_arrays.arrays(

@@ -31,11 +31,11 @@ def timeline(
     as_json: AsJson = False,
 ) -> None:
     """Draw the spans, a lane per slave and thread, and print the share of time waited."""
-    from metricsunits.analysis.timeline import chart
+    from metricsunits.analysis.timing.timeline import chart
     from metricsunits.formats.loading import load
-    from metricsunits.views.figure import check_target, save
-    from metricsunits.views.plot_timeline import draw
-    from metricsunits.views.time_tables import show_waits
+    from metricsunits.views.plots.figure import check_target, save
+    from metricsunits.views.plots.timeline import draw
+    from metricsunits.views.terminal.time_tables import show_waits
 
     check_target(output)
     window = parse_steps(steps)

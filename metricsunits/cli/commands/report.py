@@ -21,7 +21,7 @@ def report(
     """Write one HTML page about a run, which works offline."""
     from metricsunits import latency
     from metricsunits.formats.loading import load
-    from metricsunits.views import report as page
+    from metricsunits.views.web import report as page
 
     page.check_target(output)
     results = load(*paths)

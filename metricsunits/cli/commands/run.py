@@ -80,10 +80,10 @@ def _execute(
     make_transport: Callable[[], Any],
 ) -> None:
     from metricsunits.cluster.driver import Controls
-    from metricsunits.cluster.recipe import Recipe
     from metricsunits.cluster.running import Plan
+    from metricsunits.cluster.shipping.source import Recipe
     from metricsunits.store.journal import default_folder
-    from metricsunits.views.progress import JobProgress
+    from metricsunits.views.terminal.progress import JobProgress
 
     plan = Plan(Recipe.of(file), _parameters(assignments), out or default_folder, resume, settings)
     try:
@@ -96,7 +96,7 @@ def _execute(
         if plan.folder:
             print(f"recorded in {printable(plan.folder)}", file=sys.stderr)
 
-    from metricsunits.views.summary import print_summary
+    from metricsunits.views.terminal.summary import print_summary
 
     print_summary(results)
 
@@ -133,8 +133,8 @@ def master(
     snapshot_interval: SnapshotInterval = Settings.snapshot_interval,
 ) -> None:
     """Hand out a workflow's jobs to slaves on other hosts."""
-    from metricsunits.cluster.keys import Key
-    from metricsunits.cluster.listener import Listener
+    from metricsunits.cluster.transports.keys import Key
+    from metricsunits.cluster.transports.listener import Listener
 
     settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
     _execute(file, assignments, out, resume, settings, lambda: Listener(listen, Key(key)))
@@ -149,7 +149,7 @@ def slave(
     ] = 60,
 ) -> None:
     """Do a master's jobs, with the master's parameters."""
-    from metricsunits.cluster.remote import serve_master
+    from metricsunits.cluster.transports.remote import serve_master
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     _on_sigterm(signal.default_int_handler)
@@ -159,7 +159,7 @@ def slave(
 
 def keygen(key: Annotated[Path, typer.Argument(metavar="KEY", help="The file to create.")]) -> None:
     """Make the key that a master and its slaves share."""
-    from metricsunits.cluster.keys import write_key
+    from metricsunits.cluster.transports.keys import write_key
 
     write_key(key)
     print(f"wrote {printable(key)}; whoever holds it can run code on the master and on every slave")

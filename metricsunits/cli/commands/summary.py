@@ -29,7 +29,7 @@ def summary(
 
         print_json(analysis.summary(results, arrays=arrays))
     else:
-        from metricsunits.views.summary import MOST_ROWS, print_summary
+        from metricsunits.views.terminal.summary import MOST_ROWS, print_summary
 
         print_summary(results, arrays=arrays, most=None if everything else MOST_ROWS)
 

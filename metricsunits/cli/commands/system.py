@@ -25,9 +25,9 @@ Names = Annotated[
 
 def system(paths: Paths, dimensions: Dimensions = None, names: Names = None, as_json: AsJson = False) -> None:
     """Show how busy each node's CPUs, GPUs, memory, disks and network were."""
-    from metricsunits.analysis import system as analysis
+    from metricsunits.analysis.system import figures as analysis
     from metricsunits.formats.loading import load
-    from metricsunits.views.system import print_system
+    from metricsunits.views.terminal.system import print_system
 
     results = load(*paths)
     if as_json:

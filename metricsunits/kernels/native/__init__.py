@@ -1,1 +1,1 @@
-"""The numba source of the kernels. It is imported only when `machine_code` finds nothing in its cache."""
+"""The back end that measures arrays in one pass of machine code."""

@@ -1,0 +1,230 @@
+"""The rows of `arrays` or `scalars` as named curves on one axis, for the summary, pictures and report."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metricsunits.analysis.arrays.thinning import BLOCK, greatest_in, least_in
+from metricsunits.errors import UsageError
+from metricsunits.query.attempts import current
+from metricsunits.query.results import Results
+
+PLACE = ["slave", "job", "step"]
+
+# What can be drawn, and what it means. The last three are ratios of two columns.
+MEANINGS = {
+    "delta": "L1 norm of the change",
+    "delta_l2": "L2 norm of the change",
+    "abs": "L1 norm",
+    "l2": "L2 norm",
+    "mean": "mean",
+    "std": "standard deviation",
+    "min": "least element",
+    "max": "greatest element",
+    "size": "elements",
+    "zeros": "zero elements",
+    "nans": "NaN elements",
+    "infs": "infinite elements",
+    "unchanged": "unchanged elements",
+    "update_ratio": "delta_l2 / l2",
+    "zero_share": "zeros / size",
+    "unchanged_share": "unchanged / size",
+}
+_RATIOS = {
+    "update_ratio": ("delta_l2", "l2"),
+    "zero_share": ("zeros", "size"),
+    "unchanged_share": ("unchanged", "size"),
+}
+# A job that holds several steps is cut into at most this many positions.
+_MOST_TICKS = 1 << 20
+
+
+def columns_for(statistics: Iterable[str]) -> list[str]:
+    """The columns of `arrays` that curves of these statistics are made from."""
+    columns = [*PLACE, "unit", "attr"]
+    for statistic in statistics:
+        if statistic not in MEANINGS:
+            raise UsageError(f"there is no statistic {statistic!r}; there are {', '.join(MEANINGS)}")
+        columns += _RATIOS.get(statistic, [statistic])
+    return list(dict.fromkeys(columns))
+
+
+def natural(name: str | None) -> list[str | tuple[int, str]]:
+    """A sort key that puts rank2 before rank10."""
+    parts = re.split(r"([0-9]+)", name or "")
+    return [(len(part), part) if number % 2 else part for number, part in enumerate(parts)]
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether `name` is `pattern` itself, as a name with brackets may be, or fits it as a glob."""
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def matching(names: Sequence[str], patterns: str | Iterable[str] | None, what: str) -> np.ndarray:
+    """Which of `names` fit any of the glob `patterns`; all, if there is none. Each must fit some name."""
+    patterns = [patterns] if isinstance(patterns, str) else list(patterns or [])
+    chosen = np.full(len(names), not patterns)
+    for pattern in patterns:
+        fitting = np.array([matches(name, pattern) for name in names], bool)
+        if not fitting.any():
+            some = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+            raise UsageError(f"no {what} matches {pattern!r}; there are {some or 'none'}")
+        chosen |= fitting
+    return chosen
+
+
+def groups(*columns: pa.ChunkedArray | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, numbered in order of appearance, and each group's first row. Null is a value too."""
+    rows = len(columns[0])
+    key, count = np.zeros(rows, np.int64), 1
+    for column in columns:
+        if isinstance(column, np.ndarray):
+            codes = column
+        elif pa.types.is_dictionary(column.type):
+            codes = _whole(column).indices.fill_null(-1).to_numpy()
+        elif pa.types.is_integer(column.type) and not column.null_count:
+            codes = column.to_numpy()
+        else:
+            codes = _numbered(_whole(column))
+        low, high = (int(codes.min()), int(codes.max())) if rows else (0, 0)
+        if count * (high - low + 1) >= 1 << 62:
+            key, codes = _numbered(pa.array(key)), _numbered(pa.array(codes))
+            count, low, high = int(key.max()) + 1, 0, int(codes.max())
+        if high > low:
+            key *= high - low + 1
+            key += codes
+            key -= low
+            count *= high - low + 1
+    if count > 4 * rows:
+        key = _numbered(pa.array(key))
+        count = int(key.max(initial=-1)) + 1
+    # A table with a place for every key is several times faster than hashing.
+    first = np.full(count, rows)
+    for start in range(0, rows, BLOCK):
+        block = key[start : start + BLOCK]
+        np.minimum.at(first, block, np.arange(start, start + len(block)))
+    opens = np.sort(first[first < rows])
+    first[key[opens]] = np.arange(len(opens))
+    for start in range(0, rows, BLOCK):
+        key[start : start + BLOCK] = first[key[start : start + BLOCK]]
+    return key, opens
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _numbered(values: pa.Array) -> np.ndarray:
+    return pc.dictionary_encode(values, null_encoding="encode").indices.to_numpy().astype(np.int64)
+
+
+def numbers(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """A column as floats, with NaN for null, and where it is not null."""
+    return column.cast(pa.float64(), safe=False).to_numpy(), column.is_valid().to_numpy()
+
+
+class Curves:
+    """Rows with the columns `PLACE`, told apart by name and slave and put in the order of the run.
+
+    `keys`, `names` and `slaves` list what there is, and `name` and `slave` give each row's place in those
+    lists. A row's `position` is a whole number, of which `ticks` make one `axis`: a job, a step or a record.
+    `fetch` gives columns of values when they are wanted, so that `rows` need not hold them all at once.
+    """
+
+    def __init__(
+        self, rows: pa.Table, *name_columns: str, fetch: Callable[[list[str]], pa.Table] | None = None
+    ) -> None:
+        self.rows = rows
+        self.name, first = groups(*(rows[column] for column in name_columns))
+        self.fetch = fetch or rows.select
+        self.keys = rows.select(name_columns).take(first).to_pylist()
+        self.names = [".".join(filter(None, key.values())) or "(unnamed)" for key in self.keys]
+        slave, first = groups(rows["slave"])
+        found = [name or "(unnamed)" for name in rows["slave"].take(first).to_pylist()]
+        order = sorted(range(len(found)), key=lambda number: natural(found[number]))
+        self.slaves = [found[number] for number in order]
+        self.slave = np.argsort(order).astype(np.int32)[slave]
+        del slave
+        self.axis, self.position, self.ticks = self._axis()
+
+    def _axis(self) -> tuple[str, np.ndarray, int]:
+        job, step = self.rows["job"], self.rows["step"]
+        if step.null_count == 0:
+            steps = step.to_numpy()
+        else:  # Then only the order of the rows is known.
+            line, first = groups(self.name, self.slave)
+            order = np.argsort(line, kind="stable")
+            steps = np.empty_like(line)
+            steps[order] = (
+                np.arange(len(line)) - np.searchsorted(line[order], np.arange(len(first)))[line[order]]
+            )
+            steps = np.where(step.is_valid().to_numpy(), step.fill_null(0).to_numpy(), steps)
+        if job.null_count or len(job.unique()) < 2:
+            return "step" if step.null_count < max(len(step), 1) else "record", steps, 1
+        # Each slave counts its own steps, so only jobs order the run. A job's steps are spread over it.
+        jobs = job.to_numpy()
+        part, first = groups(jobs, self.slave)
+        if np.array_equal(steps, steps[first][part]):
+            return "job", jobs, 1
+        part, first = groups(part, self.name)
+        into = steps - steps[least_in(part, steps, len(first))][part]
+        lengths = into[greatest_in(part, into, len(first))] + 1
+        ticks = min(int(lengths.max()), _MOST_TICKS)
+        return "job", jobs * ticks + into * ticks // lengths[part], ticks
+
+    def values(self, statistic: str) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that have this statistic, and their values."""
+        if statistic in _RATIOS:
+            (above, has_above), (below, has_below) = map(
+                numbers, self.fetch(list(_RATIOS[statistic])).columns
+            )
+            with np.errstate(all="ignore"):  # An array of zeros has no ratio, which is not a NaN of the run.
+                values, valid = above / below, has_above & has_below & (below != 0)
+        else:
+            values, valid = numbers(self.fetch([statistic])[statistic])
+        rows = np.flatnonzero(valid)
+        return rows, values if len(rows) == len(values) else values[rows]
+
+    def first_of(self, statistics: Sequence[str]) -> tuple[list[str | None], np.ndarray, np.ndarray]:
+        """For each name the first of `statistics` that it has; then the rows that have theirs, and the values."""
+        chosen = np.full(len(self.names), -1)
+        values, has = np.zeros(len(self.name)), np.zeros(len(self.name), bool)
+        for number, statistic in enumerate(statistics):
+            if (chosen >= 0).all():
+                break
+            rows, own = self.values(statistic)
+            if len(rows) == len(self.name) and not number:
+                return [statistic] * len(self.names), rows, own
+            wanted = chosen[self.name[rows]] < 0
+            rows = rows[wanted]
+            values[rows], has[rows], chosen[self.name[rows]] = own[wanted], True, number
+        return [statistics[each] if each >= 0 else None for each in chosen], np.flatnonzero(has), values[has]
+
+    def place(self, row: int) -> dict[str, object]:
+        """The slave, job and step of one row."""
+        return {column: self.rows[column][row].as_py() for column in PLACE}
+
+
+def array_curves(results: Results) -> Curves:
+    """The rows of `arrays`. A statistic is decoded each time that it is asked for, and not kept."""
+
+    def fetch(columns: list[str]) -> pa.Table:
+        return current(results, "arrays", columns)
+
+    return Curves(current(results, "arrays", columns_for([]), encoded=True), "unit", "attr", fetch=fetch)
+
+
+def taken(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`column[rows]` for distinct rows in order, with no copy if they are all there."""
+    return column if len(rows) == len(column) else column[rows]
+
+
+def scalar_curves(rows: pa.Table) -> list[Curves]:
+    """The rows of `scalars`, in one set of curves for each axis: the master's own values have no job."""
+    in_job = rows["job"].is_valid()
+    parts = (rows.filter(chosen) for chosen in (in_job, pc.invert(in_job)))
+    return [Curves(part, "name") for part in parts if part.num_rows]

@@ -1,0 +1,102 @@
+"""Which rows of two runs belong together."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from metricsunits.analysis.arrays.tracks import Track, Tracks
+
+_ROW_BITS = 24
+
+
+class _Side:
+    """One run's rows of one array or scalar, ordered by the numbers in `when`, which are distinct."""
+
+    def __init__(self, tracks: list[Track], by_job: bool) -> None:
+        self.tracks = tracks
+        self.index = np.concatenate([np.arange(each.rows.start, each.rows.stop) for each in tracks])
+        when = np.concatenate([_within_jobs(each) if by_job else _steps(each) for each in tracks])
+        if not (when[1:] > when[:-1]).all():
+            when, kept = np.unique(when, return_index=True)
+            self.index = self.index[kept]
+        self.when = when
+
+    def keep(self, which: np.ndarray) -> None:
+        self.index, self.when = self.index[which], self.when[which]
+
+    def row(self, position: int) -> tuple[Track, int]:
+        index = int(self.index[position])
+        track = next(each for each in self.tracks if each.rows.start <= index < each.rows.stop)
+        return track, index - track.rows.start
+
+
+def _steps(track: Track) -> np.ndarray:
+    return track.step if track.step[0] >= 0 else np.arange(1, len(track) + 1)
+
+
+def _within_jobs(track: Track) -> np.ndarray:
+    """Counted back from each job's end, because a slave's first job spends a step on the baseline."""
+    ends = np.append(np.flatnonzero(np.diff(track.job)), len(track) - 1)
+    rows = np.arange(len(track))
+    return (track.job << _ROW_BITS) - (ends[np.searchsorted(ends, rows)] - rows)
+
+
+class Pair:
+    """The rows that both runs have. `left_over` counts those that only the good and only the bad one has."""
+
+    def __init__(self, good: list[Track], bad: list[Track], by_job: bool) -> None:
+        self.name, self.by_job = good[0].name, by_job
+        self._sides = one, other = _Side(good, by_job), _Side(bad, by_job)
+        lengths = len(one.when), len(other.when)
+        if not np.array_equal(one.when, other.when):
+            one.keep(np.isin(one.when, other.when, assume_unique=True))
+            other.keep(np.isin(other.when, one.when, assume_unique=True))
+        self.when = one.when
+        self.left_over = tuple(length - len(self.when) for length in lengths)
+
+    def values(self, column: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The good run's, the bad run's, and where both are known."""
+        (good, good_known), (bad, bad_known) = (
+            [each[side.index] for each in side.tracks[0].table.column(column)] for side in self._sides
+        )
+        return good, bad, good_known & bad_known
+
+    def rows(self, position: int) -> list[tuple[Track, int]]:
+        return [side.row(position) for side in self._sides]
+
+
+def pairs_of(good: Tracks, bad: Tracks, kind: str) -> tuple[list[Pair], list[dict[str, str]]]:
+    """The pairs, and what has no partner. Any slave may get any job, so runs with jobs are matched by job."""
+    slaves = [{track.slave for track in run} for run in (good, bad)]
+    alone = all(len(names) == 1 for names in slaves)
+    by_job = good.has_jobs and bad.has_jobs and not alone
+    sides = [_keyed(run, ignore_slave=alone or by_job) for run in (good, bad)]
+    pairs, notes = [], {}
+    for side, other, label in zip(sides, sides[::-1], ("good", "bad"), strict=True):
+        others_slaves = {key[0] for key in other}
+        for key in (key for key in side if key not in other):
+            track = side[key][0]
+            what = (kind, track.name) if key[0] in others_slaves or not other else ("slave", str(track.slave))
+            notes[what] = f"only in the {label} run"
+    for key in (key for key in sides[0] if key in sides[1]):
+        tracks = sides[0][key] + sides[1][key]
+        if by_job and any(len(each) > 1 and np.diff(each.step).min() > 1 for each in tracks):
+            notes[kind, tracks[0].name] = "each slave recorded it at steps of its own"
+        elif len((pair := Pair(sides[0][key], sides[1][key], by_job)).when):
+            pairs.append(pair)
+        else:
+            notes[kind, pair.name] = "the runs have no step of it in common"
+    for number, label in enumerate(("good", "bad")):
+        if most := max((pair.left_over[number] for pair in pairs), default=0):
+            notes["steps", f"{most:,} of the {label} run's steps of {kind}s"] = f"only in the {label} run"
+    return pairs, [{"kind": what, "name": name, "reason": reason} for (what, name), reason in notes.items()]
+
+
+def _keyed(tracks: Iterable[Track], *, ignore_slave: bool) -> dict[tuple[Any, ...], list[Track]]:
+    """A run of one process stands for rank 0."""
+    keyed: dict[tuple[Any, ...], list[Track]] = {}
+    for track in tracks:
+        slave = "rank0" if ignore_slave or track.slave in (None, "local") else track.slave
+        keyed.setdefault((slave, *track.key[1:]), []).append(track)
+    return keyed

@@ -1,0 +1,1 @@
+"""System samples: series, their figures and the heatmap."""

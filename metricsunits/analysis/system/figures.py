@@ -1,0 +1,60 @@
+"""How busy the machines were, by node, dimension and name."""
+
+from typing import Any
+
+import numpy as np
+
+from metricsunits.analysis.system.series import NODE_TOTAL, Patterns, Selection, by_dimension_and_node, choose
+from metricsunits.query.results import Results
+
+
+def system(results: Results, dimensions: Patterns = None, names: Patterns = None) -> dict[str, Any]:
+    """Mean use, as `totals[node][dimension]`, and each series' own figures under `series`.
+
+    `dimensions` and `names` are regular expressions, one or a list. A node's total is the mean of its chosen
+    samples, and `node_total` the mean of the nodes that have the dimension. If there is nothing to show,
+    `note` says why.
+    """
+    return figures_of(choose(results, dimensions, names))
+
+
+def figures_of(chosen: Selection) -> dict[str, Any]:
+    totals: dict[str, dict[str, float]] = {}
+    overall = {}
+    for dimension, nodes in by_dimension_and_node(chosen.series).items():
+        for node, series in nodes.items():
+            mean = np.concatenate([each.values for each in series]).mean()
+            totals.setdefault(node, {})[dimension] = float(mean)
+        overall[dimension] = float(np.mean([totals[node][dimension] for node in nodes]))
+    return {
+        "totals": {**totals, NODE_TOTAL: overall} if totals else {},
+        "units": {each.dimension: each.unit for each in chosen.series},
+        "series": [
+            {
+                **{"node": each.node, "dimension": each.dimension, "name": each.name},
+                "samples": len(each.values),
+                "mean": float(each.values.mean()),
+                "min": float(each.values.min()),
+                "max": float(each.values.max()),
+                "first_ns": int(each.times_ns[0]),
+                "last_ns": int(each.times_ns[-1]),
+            }
+            for each in chosen.series
+        ],
+        "note": chosen.note,
+    }
+
+
+def title(dimension: str) -> str:
+    """A dimension as a heading. SageMaker's names for the network do not say what they are."""
+    return f"{dimension} (network)" if dimension in ("Algorithm", "Platform") else dimension
+
+
+def amount(value: float, unit: str) -> str:
+    """A figure with its unit, such as `6.0%` or `12.5 MB/s`."""
+    if unit.startswith("%"):
+        return f"{value:.1f}{unit}"
+    if not unit.startswith("B"):
+        return f"{value:,.0f}{unit}" if 100 <= abs(value) < 1e12 else f"{value:.3g}{unit}"
+    power = sum(abs(value) >= 999.5 * 1000**power for power in range(5))
+    return f"{value / 1000**power:.3g} {' kMGTP'[power].strip()}{unit}"

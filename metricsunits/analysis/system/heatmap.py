@@ -1,0 +1,182 @@
+"""The system heatmap as numbers and labels, for whatever draws it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow.compute as pc
+
+from metricsunits.analysis.system import series as system_series
+from metricsunits.analysis.system.figures import amount, title
+from metricsunits.analysis.system.series import NODE_TOTAL, TOTAL, Patterns, Series
+from metricsunits.query.attempts import current
+from metricsunits.query.results import Results
+
+_GAP = 1.75  # In periods: a longer wait for a sample means that at least one is missing.
+_MOST_STEPS = 100
+_LONGEST_GUESS_NS = 3600 * 10**9  # Between a handful of samples, a longer wait is a gap and not a period.
+
+
+@dataclass(frozen=True)
+class Row:
+    node: str  # Or `node_total`.
+    dimension: str
+    name: str  # Or `total`.
+    unit: str
+    values: np.ndarray  # One per column, in `unit`; NaN where nothing was sampled.
+    peak: float | None  # The value that is drawn as 100. None for a percentage, which is drawn as it is.
+
+    @property
+    def shades(self) -> np.ndarray:
+        """The values on the colour scale, from 0 to 100."""
+        return np.clip(self.values * (100 / self.peak if self.peak else 1), 0, 100)
+
+    @property
+    def title(self) -> str:
+        """The heading of its dimension."""
+        return title(self.dimension)
+
+    @property
+    def label(self) -> str:
+        """What tells this row from the others of its dimension."""
+        own = "" if self.node == NODE_TOTAL or self.name == self.dimension else f" {self.name}"
+        return self.node + own
+
+    @property
+    def scale(self) -> str:
+        """What 100 stands for, where that is not 100%."""
+        if self.peak is None:
+            return ""
+        if self.unit == system_series.CORE_PERCENT:
+            return "of 1 core" if self.peak == 100 else f"of {self.peak / 100:.0f} cores"
+        return f"peak {amount(self.peak, self.unit)}"
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    rows: list[Row]  # Those of a dimension are together. If there are none, `note` says why.
+    start_ns: int = 0
+    edges: np.ndarray = field(
+        default_factory=lambda: np.zeros(1)
+    )  # Of the columns, in seconds from the start.
+    steps: list[tuple[int, float]] = field(default_factory=list)  # A step, and the second at which it ended.
+    steps_of: str | None = None  # Whose steps those are, where there are several slaves.
+    note: str | None = None
+
+
+def heatmap_grid(
+    results: Results, dimensions: Patterns = None, names: Patterns = None, *, columns: int = 800
+) -> Heatmap:
+    """The chosen series on one grid of real time, of at most `columns` columns."""
+    chosen = system_series.choose(results, dimensions, names)
+    if not chosen.series:
+        return Heatmap([], note=chosen.note)
+    periods = _periods(chosen.series)
+    start = min(int(each.times_ns[0]) - periods[id(each)] for each in chosen.series)
+    span = max(int(each.times_ns[-1]) for each in chosen.series) - start
+    if span >= 2**62:
+        return Heatmap([], note="The samples are more than a century apart; are their times right?")
+    # Columns that divide the period keep regular samples apart, and still show nodes that are out of phase.
+    period = min(periods.values())
+    parts = min(columns * period // span, 8)
+    width = period / parts if parts else span / columns
+    edges = np.arange(min(math.ceil(span / width - 1e-6), columns) + 1) * width
+
+    groups = system_series.by_dimension_and_node(chosen.series)
+    unfolded, per_node = system_series.unfolded_by(chosen)
+    rows: list[Row] = []
+    for dimension, nodes in groups.items():
+        own = list(_rows(nodes, periods, start, edges, unfold=dimension in unfolded))
+        rows += own if dimension in per_node or len(nodes) == 1 else own[:1]
+    note = None
+    if any(len(groups[dimension]) > 1 for dimension in groups.keys() - per_node):
+        note = "Choose a dimension to see it node by node."
+    return Heatmap(rows, start, edges / 1e9, *_steps(results, start, span), note)
+
+
+def _periods(series: list[Series]) -> dict[int, int]:
+    """Each series' period, by its `id`. A series that is too short to tell borrows that of the others."""
+    own = [system_series.period_ns(each.times_ns) for each in series]
+    sure = [period if len(each.times_ns) > 4 else None for each, period in zip(series, own, strict=True)]
+    guesses = [period for period in own if period and period <= _LONGEST_GUESS_NS]
+    known = sorted(filter(None, sure)) or sorted(guesses) or [system_series.USUAL_PERIOD_NS]
+    return {id(each): period or known[len(known) // 2] for each, period in zip(series, sure, strict=True)}
+
+
+def _on_grid(series: Series, period: int, start: int, edges: np.ndarray) -> np.ndarray:
+    """The mean in each column, weighted by time. A sample stands for the time since the last one."""
+    times, first, counts = np.unique(series.times_ns, return_index=True, return_counts=True)
+    values = np.add.reduceat(series.values, first) / counts
+    ends = times - start
+    waits = np.diff(ends, prepend=ends[0] - period)
+    lengths = np.where(waits > _GAP * period, period, waits)
+    corners = np.column_stack([ends - lengths, ends]).ravel()
+
+    def per_column(amounts: np.ndarray) -> np.ndarray:
+        running = np.repeat(np.concatenate([[0.0], np.cumsum(amounts)]), 2)[1:-1]
+        return np.diff(np.interp(edges, corners, running))
+
+    covered = per_column(lengths)
+    seen = covered >= 0.499 * min(edges[1], period)
+    return np.divide(per_column(lengths * values), covered, out=np.full(len(covered), np.nan), where=seen)
+
+
+def _mean(lines: list[np.ndarray]) -> np.ndarray:
+    """Of the lines that have a value in each column: one that has ended does not count as zero."""
+    present = np.isfinite(lines).sum(axis=0)
+    return np.divide(np.nansum(lines, axis=0), present, out=np.full(len(present), np.nan), where=present > 0)
+
+
+def _rows(
+    nodes: Mapping[str, list[Series]], periods: dict[int, int], start: int, edges: np.ndarray, *, unfold: bool
+) -> Iterator[Row]:
+    """A dimension's rows: `node_total` if there are several nodes, then each node's total and series."""
+    members = [each for series in nodes.values() for each in series]
+    dimension, unit = members[0].dimension, members[0].unit
+    # Processes share a scale of whole cores, or a sleeping one would look as busy as a spinning one.
+    cores = max(math.ceil(max(each.values.max() for each in members) / 100 - 0.1), 1)
+
+    def row(node: str, name: str, values: np.ndarray, samples: np.ndarray) -> Row:
+        peak = float(np.nanmax(samples, initial=0))
+        scales = {system_series.PERCENT: None, system_series.CORE_PERCENT: 100.0 * cores}
+        return Row(node, dimension, name, unit, values, scales.get(unit, peak))
+
+    totals, below = [], []
+    for node, series in nodes.items():
+        lines = [_on_grid(each, periods[id(each)], start, edges) for each in series]
+        totals.append(_mean(lines))
+        if len(series) > 1:
+            below.append(row(node, TOTAL, totals[-1], totals[-1]))
+        if unfold or len(series) == 1:
+            below += [
+                row(node, each.name, line, each.values) for each, line in zip(series, lines, strict=True)
+            ]
+    if len(nodes) > 1:
+        overall = _mean(totals)
+        yield row(NODE_TOTAL, TOTAL, overall, overall)
+    yield from below
+
+
+def _steps(results: Results, start: int, span: int) -> tuple[list[tuple[int, float]], str | None]:
+    """Where the steps of the slave that made most of them ended; every n-th, if they are many."""
+    for table, column in (("spans", "end_ns"), ("scalars", "time_ns"), ("arrays", "time_ns")):
+        rows = current(
+            results, table, ["slave", "step", column, *["kind"] * (table == "spans")], encoded=True
+        )
+        wanted = (
+            (pc.field(column) >= start) & (pc.field(column) <= start + span) & pc.field("step").is_valid()
+        )
+        rows = rows.filter(wanted & (pc.field("kind") == "step") if table == "spans" else wanted)
+        if not rows.num_rows:
+            continue
+        ends = rows.group_by(["slave", "step"], use_threads=False).aggregate([(column, "max")])
+        slaves = pc.value_counts(ends["slave"]).to_pylist()
+        slave = max(slaves, key=lambda each: each["counts"])["values"]
+        own = ends.filter(pc.field("slave").is_null() if slave is None else pc.field("slave") == slave)
+        steps, times = (own.sort_by("step")[name].to_numpy() for name in ("step", f"{column}_max"))
+        every = next(n * 10**p for p in range(19) for n in (1, 2, 5) if n * 10**p * _MOST_STEPS >= len(steps))
+        shown = np.diff(steps // every, prepend=(steps[0] - 1) // every) > 0
+        marks = zip(steps[shown].tolist(), ((times[shown] - start) / 1e9).tolist(), strict=True)
+        return list(marks), slave if len(slaves) > 1 else None
+    return [], None

@@ -1,0 +1,1 @@
+"""Spans: timelines, pipelines, step times and latency ranges."""

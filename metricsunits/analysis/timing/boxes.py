@@ -1,0 +1,101 @@
+"""Spans as a bounded number of boxes that do not overlap, for any kind of picture."""
+
+from dataclasses import dataclass, fields
+from heapq import heappop, heappush
+
+import numpy as np
+
+from metricsunits.analysis.timing.intervals import Spans, extents
+
+# However little of its time a merged box was busy, it stays in sight.
+_LEAST_HEIGHT = 0.15
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """Arrays of one length. A box covers `start` to `end` (ns), and `low` to `high` (0 to 1) of its `row`.
+
+    It stands for `count` spans of one `colour`; `span` is the position of the first among those given.
+    """
+
+    row: np.ndarray
+    colour: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    count: np.ndarray
+    span: np.ndarray
+    merged: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+
+def stack(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """For each interval the first row that is free, which for nested intervals is their depth."""
+    # Of two equal intervals the later recorded is the outer, since a span is recorded when it ends.
+    order = np.lexsort((-np.arange(len(start)), -end, start))
+    start, end = start[order], end[order]
+    rows = np.zeros(len(order), np.int64)
+    if (start[1:] < end[:-1]).any():
+        taken: list[tuple[int, int]] = []
+        free: list[int] = []
+        found = []
+        for begins, ends in zip(start.tolist(), end.tolist(), strict=True):
+            while taken and taken[0][0] <= begins:
+                heappush(free, heappop(taken)[1])
+            row = heappop(free) if free else len(taken)
+            heappush(taken, (ends, row))
+            found.append(row)
+        rows[order] = found
+    return rows
+
+
+def thin(spans: Spans, low: int, high: int, columns: int) -> Boxes:
+    """Boxes for `spans`, which also have the columns `row` and `colour` and lie from `low` to `high`.
+
+    That time is cut into `columns`. Spans narrower than one that start in one column and row are merged:
+    they become a box per colour, as high as the share of the time that it took. So a row has at most
+    `columns` boxes of each colour and as many wide ones, and a short wait in every step still shows its share.
+    """
+    start, end, row, colour = (spans[name] for name in ("start", "end", "row", "colour"))
+    width = (high - low) // columns + 1
+    narrow = np.flatnonzero((end - start < width) & ~spans["open"])
+    place = row[narrow] * columns + (start[narrow] - low) // width
+    crowded = np.bincount(place)[place] > 1
+    narrow, place = narrow[crowded], place[crowded]
+    single = np.setdiff1d(np.arange(len(spans)), narrow, assume_unique=True)
+    ones = np.ones(len(single), np.int64)
+    parts = (
+        Boxes(
+            row[single], colour[single], start[single], end[single], ones * 0.0, ones, ones, single, ones < 0
+        ),
+        _merge(spans, narrow, np.unique(place, return_inverse=True)[1]),
+    )
+    return Boxes(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Boxes)))
+
+
+def _merge(spans: Spans, narrow: np.ndarray, place: np.ndarray) -> Boxes:
+    start, end, colour = (spans[name][narrow] for name in ("start", "end", "colour"))
+    first, last = extents(start, end, place, place.max(initial=-1) + 1)
+    key = place * (colour.max(initial=0) + 1) + colour
+    _, sample, box, count = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
+    place = place[sample]
+    busy = np.bincount(box, np.maximum(end - start, 1e-3))
+    total = np.bincount(place, busy)
+    height = busy * (np.clip(total / np.maximum(last - first, 1e-3), _LEAST_HEIGHT, 1) / total)[place]
+    below = np.cumsum(height) - height
+    below -= below[np.searchsorted(place, place)]
+    span = narrow[sample]
+    return Boxes(
+        spans["row"][span],
+        colour[sample],
+        first[place],
+        last[place],
+        below,
+        below + height,
+        count,
+        span,
+        count > 0,
+    )

@@ -1,0 +1,151 @@
+"""The table `spans` as arrays, and the arithmetic of intervals and of windows of time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import TypeAlias
+
+import numpy as np
+
+from metricsunits.errors import UsageError
+from metricsunits.query.attempts import current
+from metricsunits.query.results import Results, require_results
+from metricsunits.store.schemas import NANOSECONDS
+
+_SUFFIXES = {**NANOSECONDS, "µs": 10**3, "min": 60 * 10**9, "h": 3600 * 10**9}
+_TIME = re.compile(rf"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{{1,3}})?) *({'|'.join(_SUFFIXES)})?")
+_TEXT = ("slave", "lane", "name", "kind")
+_NUMBERS = ("attempt", "step", "minibatch", "chunk")
+_FAR = 2**62
+
+# A number in the unit of its context, or text with a unit of its own, such as "20ms".
+Time: TypeAlias = float | str | None
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Columns by name. Text is held as positions in `words[column]`, where null is "". A null number is -1.
+
+    `start` and `end` are in nanoseconds. A span that is `open` ends at the last sign of life of its process.
+    """
+
+    columns: dict[str, np.ndarray]
+    words: dict[str, list[str]]
+
+    def __len__(self) -> int:
+        return len(self["start"])
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.columns[column]
+
+    def where(self, chosen: np.ndarray) -> Spans:
+        return replace(self, columns={name: values[chosen] for name, values in self.columns.items()})
+
+    def with_columns(self, **columns: np.ndarray) -> Spans:
+        return replace(self, columns=self.columns | columns)
+
+    def has(self, column: str, *words: str) -> np.ndarray:
+        """Which spans have one of `words` in a text column."""
+        return np.array([word in words for word in self.words[column]])[self[column]]
+
+    def word(self, column: str, row: int) -> str:
+        return self.words[column][self[column][row]]
+
+    def shifted(self, by: int) -> Spans:
+        return self.with_columns(start=self["start"] + by, end=self["end"] + by)
+
+    def clipped(self, low: int, high: int) -> Spans:
+        """What lies within a window. A span that crosses an edge is cut; one that only touches it goes."""
+        start, end = self["start"], self["end"]
+        inside = self.where(((end > low) | (start >= low)) & ((start < high) | (end <= high)))
+        return inside.with_columns(
+            start=np.maximum(inside["start"], low),
+            end=np.minimum(inside["end"], high),
+            open=inside["open"] & (inside["end"] <= high),
+        )
+
+    def group(self, *columns: str) -> np.ndarray:
+        """For each span, the number of its combination of values in `columns`, from 0 and without gaps."""
+        number = np.zeros(len(self), np.int64)
+        for column in columns:
+            values, codes = np.unique(self[column], return_inverse=True)
+            if len(values) > 1:
+                number = np.unique(number * len(values) + codes, return_inverse=True)[1]
+        return number
+
+
+def read_spans(results: Results) -> Spans:
+    """The spans that stand and have a start. One that ends before it starts gets no length."""
+    require_results(results)
+    table = current(results, "spans", [*_TEXT, *_NUMBERS, "start_ns", "end_ns"], encoded=True)
+    if table["start_ns"].null_count:
+        table = table.filter(table["start_ns"].is_valid())
+    columns = {name: table[name].fill_null(-1).to_numpy() for name in _NUMBERS}
+    words = {}
+    for name in _TEXT:
+        labels = table[name].combine_chunks()
+        words[name] = [*labels.dictionary.to_pylist(), ""]
+        columns[name] = labels.indices.fill_null(len(labels.dictionary)).to_numpy()
+    start = table["start_ns"].to_numpy()
+    end = np.maximum(table["end_ns"].fill_null(-_FAR).to_numpy(), start)
+    if len(start) and int(end.max()) - int(start.min()) >= _FAR:
+        raise UsageError("the spans are more than a century apart; is their time unit right?")
+    is_open = table["end_ns"].is_null().to_numpy()
+    spans = Spans({**columns, "start": start, "end": end, "open": is_open}, words)
+    if is_open.any():
+        process = spans.group("slave", "attempt")
+        end[is_open] = extents(start, end, process, process.max() + 1)[1][process[is_open]]
+    return spans
+
+
+def members(group: np.ndarray) -> Iterator[np.ndarray]:
+    """The positions of each value of `group`, in order."""
+    if len(group):
+        order = np.argsort(group, kind="stable")
+        yield from np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+
+
+def extents(
+    start: np.ndarray, end: np.ndarray, group: np.ndarray, groups: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's first start and last end. Both are 0 for a group with no interval."""
+    first, last = np.zeros((2, groups), np.int64)
+    first[group], last[group] = start, end
+    np.minimum.at(first, group, start)
+    np.maximum.at(last, group, end)
+    return first, last
+
+
+def unions(start: np.ndarray, end: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
+    """For each group, the length of the union of its intervals."""
+    # Pairing the n-th start with the n-th end leaves the union as it is, and no interval within another.
+    by_start = np.lexsort((start, group))
+    start, end, group = start[by_start], end[np.lexsort((end, group))], group[by_start]
+    start[1:] = np.where(group[1:] == group[:-1], np.maximum(start[1:], end[:-1]), start[1:])
+    lengths = np.zeros(groups, np.int64)
+    np.add.at(lengths, group, end - start)
+    return lengths
+
+
+def window(spans: Spans, start: Time, end: Time, unit: str) -> tuple[int, int]:
+    """The part of the time of `spans` that lies between `start` and `end`, in nanoseconds."""
+    first, last = int(spans["start"].min()), int(spans["end"].max())
+    low = -_FAR if start is None else _nanoseconds("start", start, unit)
+    high = _FAR if end is None else _nanoseconds("end", end, unit)
+    if low >= high:
+        raise UsageError(f"the window's start ({start}) must come before its end ({end})")
+    low, high = max(low, first), min(high, last)
+    if low > high or not len(spans.clipped(low, high)) or (low == high and first < last):
+        times = " to ".join(f"{time / NANOSECONDS[unit]:.12g}" for time in (first, last))
+        raise UsageError(f"nothing happens in that window; the spans run from {times} {unit}")
+    return low, high
+
+
+def _nanoseconds(what: str, time: float | str, unit: str) -> int:
+    match = _TIME.fullmatch(str(time).strip())
+    if not match:
+        raise UsageError(f"{what} must be a number of {unit}, or a time such as 20ms or 1.5s, not {time!r}")
+    return round(Decimal(match[1]) * _SUFFIXES[match[2] or unit])

@@ -1,0 +1,177 @@
+"""Calling the units' hooks: payloads go in and out as bytes, and a failure names its unit, slave and job."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from metricsunits.cluster.protocol import MAX_BODY_BYTES, Slave
+from metricsunits.cluster.shipping.codec import Codec
+from metricsunits.errors import GraphError, NoMoreJobs, RunError, UnitError
+from metricsunits.graph.job_queue import JobQueue
+from metricsunits.graph.session import describe
+from metricsunits.graph.unit import Unit
+from metricsunits.store.rows import Parcel
+
+# A unit may count jobs and send nothing, so only a long row of empty jobs shows that no unit has work.
+MAX_EMPTY_JOBS = 1000
+_NO_WORK = (
+    "no unit hands out work, so the run would never end; add a JobQueue, or a unit whose "
+    "generate_data_for_slave returns each job's data and at last raises NoMoreJobs"
+)
+
+
+def _overrides(unit: Unit, hook: str) -> bool:
+    return getattr(getattr(unit, hook), "__func__", None) is not getattr(Unit, hook)
+
+
+class Hooks:
+    """The hooks of one process's workflow. A `job` of None is the exchange on joining."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        self._session = codec.workflow._node.session
+        # Queues first, so that other hooks can read `queue.item` and are not asked for a job that does not
+        # exist. Collectors next, so that a job's rows are kept even if applying its result fails.
+        self._units = sorted(
+            [codec.workflow, *codec.workflow._walk()],
+            key=lambda unit: (not isinstance(unit, JobQueue), unit._outbox is None),
+        )
+        self._queues = [unit for unit in self._units if isinstance(unit, JobQueue)]
+        self._collectors = [(unit.name, unit._outbox) for unit in self._units if unit._outbox]
+        self._callers: dict[tuple[str, bool], list[Unit]] = {}
+        self._empty_jobs = 0
+
+    def _taking_part(self, hook: str, job: int | None) -> list[Unit]:
+        key = (hook, job is None)
+        if key not in self._callers:
+            units = (unit for unit in self._units if bool(unit.negotiates_on_connect) == (job is None))
+            if hook == "generate_data_for_master":
+                units = (unit for unit in units if not unit._returns_only_rows())
+            self._callers[key] = [unit for unit in units if _overrides(unit, hook)]
+        return self._callers[key]
+
+    def _call(self, unit: Unit, hook: str, *arguments: Any, slave: Slave | None = None) -> Any:
+        try:
+            return getattr(unit, hook)(*arguments)
+        except Exception as error:
+            if isinstance(error, NoMoreJobs) and hook == "generate_data_for_slave":
+                raise
+            raise self._session.failure(unit, hook, error, slave.id if slave else None) from error
+
+    def _generate(self, hook: str, job: int | None, slave: Slave | None) -> dict[str, Any]:
+        self._session.job = job
+        arguments = (slave,) if slave else ()
+        payloads = {
+            self._codec.key(unit): self._call(unit, hook, *arguments, slave=slave)
+            for unit in self._taking_part(hook, job)
+        }
+        return {key: data for key, data in payloads.items() if data is not None}
+
+    def _pack(self, hook: str, payloads: dict[str, Any], rows: Any, slave: Slave | None = None) -> bytes:
+        def blame(key: str, error: Exception) -> UnitError:
+            return self._session.failure(self._codec.unit(key), hook, error, slave.id if slave else None)
+
+        try:
+            body = self._codec.dumps((payloads, rows))
+        except Exception as error:
+            cause = pickle.PicklingError(f"its payload cannot be pickled: {error}")
+            raise blame(find_failing(payloads, self._codec.dumps), cause) from error
+        if len(body) > MAX_BODY_BYTES:
+            size, body = len(body), b""
+            largest = max(payloads, key=lambda key: len(self._codec.dumps(payloads[key])), default="")
+            raise blame(
+                largest, RunError(f"the payloads are {size:,} bytes, over the limit of {MAX_BODY_BYTES:,}")
+            )
+        return body
+
+    def _unpack(self, body: Any, sender: str) -> tuple[dict[str, Any], dict[str, Parcel]]:
+        try:
+            return self._codec.loads(body)
+        except Exception as error:
+            what = f"the payloads from {sender} in job {self._session.job}"
+            raise RunError(f"{self._session.slave} cannot unpickle {what}: {describe(error)}") from error
+
+    # On the master
+
+    def check_hands_out_work(self) -> None:
+        if not self._taking_part("generate_data_for_slave", 0):
+            raise GraphError(_NO_WORK)
+
+    def total_jobs(self) -> int | None:
+        """Known where a queue hands out its items in the usual way."""
+        usual = JobQueue.generate_data_for_slave
+        queues = [queue for queue in self._queues if type(queue).generate_data_for_slave is usual]
+        return min((len(queue._items) for queue in queues), default=None)
+
+    def stop_requested(self) -> bool:
+        """Whether a hook has called `workflow.stop()`."""
+        return self._session.stop_requested
+
+    def withholding(self) -> list[str]:
+        """The units that ask slaves to wait."""
+        return [unit.name for unit in self._units if not unit.has_data_for_slave]
+
+    def make_job(self, slave: Slave, job: int | None) -> bytes:
+        """Pickled at once, since the next hook may change the same arrays. Raises `NoMoreJobs`."""
+        try:
+            payloads = self._generate("generate_data_for_slave", job, slave)
+        except NoMoreJobs:
+            for queue in self._queues:  # Another unit may have called off a job that had its item already.
+                JobQueue.drop_slave(queue, slave)
+            raise
+        if job is not None:
+            self._empty_jobs = 0 if payloads else self._empty_jobs + 1
+            if self._empty_jobs > MAX_EMPTY_JOBS:
+                raise GraphError(f"{MAX_EMPTY_JOBS} jobs in a row were empty: {_NO_WORK}")
+        return self._pack("generate_data_for_slave", payloads, {}, slave)
+
+    def apply_result(self, slave: Slave, job: int | None, body: Any, *, only_rows: bool = False) -> None:
+        """Keep a message's rows, and apply its payloads if it has any."""
+        self._session.job = job
+        payloads, rows = self._unpack(body, slave.id)
+        for name, outbox in self._collectors:
+            outbox.receive(rows.get(name, []), slave.id, job)
+        for key, data in () if only_rows else payloads.items():
+            self._call(self._codec.unit(key), "apply_data_from_slave", data, slave, slave=slave)
+
+    def drop(self, slave: Slave, job: int | None) -> None:
+        self._session.job = job
+        for unit in self._units:
+            self._call(unit, "drop_slave", slave, slave=slave)
+
+    # On a slave
+
+    def apply_job(self, job: int | None, body: Any) -> None:
+        self._session.job = job
+        for key, data in self._unpack(body, "the master")[0].items():
+            self._call(self._codec.unit(key), "apply_data_from_master", data)
+
+    def make_result(self, job: int | None) -> bytes:
+        payloads = self._generate("generate_data_for_master", job, None)
+        rows = self._rows(streamed=False)  # Last, so that they are still there to send if a hook fails.
+        try:
+            return self._pack("generate_data_for_master", payloads, rows)
+        except UnitError:
+            for name, outbox in self._collectors:
+                for layout, entries in rows.get(name, []):
+                    outbox.queue(layout).extend(entries)
+            raise
+
+    def _rows(self, *, streamed: bool) -> dict[str, Parcel]:
+        parcels = {name: outbox.take(streamed=streamed) for name, outbox in self._collectors}
+        return {name: parcel for name, parcel in parcels.items() if parcel}
+
+    def take_rows(self, *, streamed: bool) -> bytes:
+        """Unsent rows of one sort as a result without payloads, or nothing if there are none."""
+        rows = self._rows(streamed=streamed)
+        return pickle.dumps(({}, rows)) if rows else b""
+
+
+def find_failing(values: dict[str, Any], attempt: Callable[[Any], object]) -> str:
+    """The key of the first value on which `attempt` raises, or the empty one."""
+    for key, value in values.items():
+        try:
+            attempt(value)
+        except Exception:
+            return key
+    return ""

@@ -1,0 +1,1 @@
+"""How the workflow's code and its payloads travel between processes."""

@@ -1,0 +1,1 @@
+"""What moves messages: Twisted for local and remote slaves, and Dask."""

@@ -1,0 +1,126 @@
+"""Slaves on this machine: fresh interpreters, each holding one end of a socket pair.
+
+A pair has no address, so there is nothing for another user to connect to.
+"""
+
+import json
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+from metricsunits.cluster.transports.base import Inbox, Link, Transport
+from metricsunits.cluster.transports.reactor import Pump
+from metricsunits.cluster.transports.stream import Factory, Wire
+from metricsunits.errors import RunError
+
+_EXIT_SECONDS = 10.0
+_BOOTSTRAP = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
+    "from metricsunits.cluster.transports.local_slave import main; main()"
+)
+_FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+
+
+class _Process(Wire):
+    def __init__(self, pump: Pump, threads: int) -> None:
+        ours, theirs = socket.socketpair()
+        log_level = logging.getLogger("metricsunits").getEffectiveLevel()
+        arguments = [
+            *map(str, (theirs.fileno(), os.getpid(), log_level)),
+            json.dumps(list(map(str, sys.path))),
+        ]
+        with theirs, ours:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # Or each slave's BLAS would start a thread for every core.
+                env={"OMP_NUM_THREADS": str(threads), **os.environ},
+                # Ctrl-C reaches the master alone, which then collects the slaves' rows.
+                start_new_session=True,
+            )
+            super().__init__(f"the slave process {self.process.pid}", pump, pump.put)
+            self.dismissed = False
+            self._watched = psutil.Process(self.process.pid)
+            pump.adopt(ours, Factory(lambda _: self))
+
+    def status(self) -> str:
+        try:
+            return self._watched.status()
+        except psutil.Error:
+            return psutil.STATUS_ZOMBIE
+
+    def close(self, *, orderly: bool) -> None:
+        self.dismissed = True
+        super().close(orderly=orderly)
+        if not orderly:
+            self.reap()
+
+    def reap(self, patience: float = 0.0) -> None:
+        """End the process and its children, after waiting a little for it to exit."""
+        deadline = time.monotonic() + patience
+        while self.process.returncode is None:
+            if self.status() == psutil.STATUS_ZOMBIE or time.monotonic() >= deadline:
+                # Before the wait, while the number cannot yet be another process group's.
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.process.pid, signal.SIGKILL)
+                self.process.wait()
+            else:
+                time.sleep(0.005)
+
+
+class LocalSlaves(Transport):
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._processes: list[_Process] = []
+        self._pump: Pump | None = None
+
+    def start(self) -> tuple[Inbox, int]:
+        self._pump = Pump()
+        self.poll(replace=True)
+        return self._pump, self._count
+
+    def poll(self, *, replace: bool) -> None:
+        for slave in self._processes:
+            status = slave.status()
+            if status == psutil.STATUS_ZOMBIE:
+                slave.reap()  # Its children too, which might hold the socket open.
+            elif status not in _FROZEN:
+                slave.heard = True  # Also in a call that holds the GIL, and so holds up the heartbeats.
+        self._processes = [
+            each for each in self._processes if not each.dismissed or each.process.returncode is None
+        ]
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        while replace and self._pump and sum(not slave.dismissed for slave in self._processes) < self._count:
+            try:
+                self._processes.append(_Process(self._pump, max(1, cores // self._count)))
+            except OSError as error:
+                raise RunError(f"cannot start a slave process: {error.strerror}") from None
+
+    def explain(self, link: Link, reason: str) -> str:
+        assert isinstance(link, _Process)
+        link.reap(patience=0.5)
+        code = link.process.returncode
+        return (
+            f"it exited with status {code}"
+            if code >= 0
+            else f"it was ended by signal {-code} ({signal.strsignal(-code)})"
+        )
+
+    def close(self) -> None:
+        deadline = time.monotonic() + _EXIT_SECONDS
+        try:
+            if self._pump:
+                self._pump.close()
+            for slave in self._processes:
+                slave.reap(deadline - time.monotonic() if slave.dismissed else 0.0)
+        finally:
+            for slave in self._processes:
+                slave.reap()

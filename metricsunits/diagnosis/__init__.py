@@ -1,0 +1,1 @@
+"""Rules that return typed findings, and apart from them the wording of those findings."""

@@ -1,0 +1,66 @@
+"""`diagnose`: run every rule, and fold the findings that have one cause."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from metricsunits.diagnosis.evidence import Evidence
+from metricsunits.diagnosis.findings import SEVERITIES, Finding, NotChecked
+from metricsunits.diagnosis.folding import fold
+from metricsunits.diagnosis.rules import RULES
+from metricsunits.errors import UsageError
+from metricsunits.query.results import Results, require_results
+
+
+def diagnose(results: Results, thresholds: Mapping[str, float] | None = None) -> dict[str, Any]:
+    """What went wrong in a run, worst first.
+
+    `thresholds` changes the rules' limits, as in `{"loader-starved.share": 0.25}`. The result holds `findings`,
+    the names of the rules that were `checked`, and `not_checked`, which maps each other rule to what it lacks.
+    """
+    require_results(results)
+    limits = _limits({} if thresholds is None else thresholds)
+    evidence = Evidence(results)
+    findings: list[Finding] = []
+    not_checked = {}
+    for rule in RULES:
+        try:
+            with np.errstate(all="ignore"):  # Zeros, NaN and inf are what the rules are there to look at.
+                findings += list(rule.check(evidence, limits[rule.name]))
+        except NotChecked as lack:
+            not_checked[rule.name] = str(lack)
+    findings = sorted(fold(findings), key=lambda finding: SEVERITIES.index(finding.severity))
+    return {
+        "findings": [dataclasses.asdict(finding) for finding in findings],
+        "checked": [rule.name for rule in RULES if rule.name not in not_checked],
+        "not_checked": not_checked,
+    }
+
+
+def has_warning(diagnosis: Mapping[str, Any]) -> bool:
+    """Whether anything worse than `info` was found."""
+    return any(finding["severity"] != "info" for finding in diagnosis["findings"])
+
+
+def _limits(changes: Mapping[str, float]) -> dict[str, Any]:
+    if not isinstance(changes, Mapping):
+        raise UsageError("thresholds must be a mapping, such as {'loader-starved.share': 0.25}")
+    limits = {rule.name: rule.thresholds() for rule in RULES}
+    for key, value in changes.items():
+        rule, _, name = str(key).partition(".")
+        if rule not in limits:
+            raise UsageError(f"threshold {key!r} does not start with a rule: {', '.join(limits)}")
+        defaults = dataclasses.asdict(limits[rule])
+        if name not in defaults:
+            known = ", ".join(f"{rule}.{each}" for each in defaults) or "none"
+            raise UsageError(f"there is no threshold {key!r}; {rule} has {known}")
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= value < math.inf:
+            raise UsageError(f"threshold {key} must be a finite number of at least 0, not {value!r}")
+        if isinstance(defaults[name], int) and (value != int(value) or not 1 <= value <= 1e9):
+            raise UsageError(f"threshold {key} must be a whole number from 1 to a billion, not {value!r}")
+        limits[rule] = dataclasses.replace(limits[rule], **{name: type(defaults[name])(value)})
+    return limits

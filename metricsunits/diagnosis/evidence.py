@@ -1,0 +1,226 @@
+"""What the rules read: a run's tables, decoded once, and what each array and scalar is."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.arrays.tracks import Track, Tracks
+from metricsunits.analysis.system.series import Series, all_series
+from metricsunits.analysis.timing.step_times import StepTimes, step_times
+from metricsunits.query.attempts import current
+from metricsunits.query.results import Results
+
+_GRADIENT = re.compile(r"(^|[._])(grads?|gradients?)([._]|$)", re.I)
+_OUTPUT = re.compile(r"(^|\.)outputs?(\.|\[|$)")
+_LOSS = re.compile(r"loss|(^|[^a-z])(nll|mse|cost|objective|residual)([^a-z]|$)", re.I)
+_PARAMETER = re.compile(r"(^|_)(weights?|bias(es)?)$", re.I)
+_NO_LOSS = re.compile(r"scale|weight|coef", re.I)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The last that the table `tensors` says of an array. None is unknown."""
+
+    step: int | None = None
+    role: str | None = None
+    dtype: str | None = None
+    trainable: bool | None = None
+    optimized: bool | None = None
+    placement: str | None = None
+
+
+class Updates(NamedTuple):
+    """One slave's optimizer steps."""
+
+    step: np.ndarray
+    stepped: np.ndarray
+    skipped: np.ndarray
+    lr: np.ndarray
+    loss_scale: np.ndarray
+
+
+class Evidence:
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self._totals: dict[str | None, tuple[np.ndarray, np.ndarray]] = {}
+
+    @cached_property
+    def arrays(self) -> Tracks:
+        return Tracks(self.results, "arrays", ["slave", "unit", "attr"])
+
+    @cached_property
+    def scalars(self) -> Tracks:
+        return Tracks(self.results, "scalars", ["slave", "name"])
+
+    @cached_property
+    def system(self) -> list[Series]:
+        return all_series(self.results)
+
+    @cached_property
+    def step_times(self) -> list[StepTimes]:
+        return step_times(self.results)
+
+    @cached_property
+    def gradients(self) -> list[Track]:
+        return [track for track in self.arrays if self.kind(track) == "gradient"]
+
+    @cached_property
+    def weights(self) -> list[Track]:
+        """The arrays that the run is meant to change, with their changes: a solver's too."""
+        return [
+            track
+            for track in self.arrays
+            if self.kind(track) == "weight"
+            and self.facts(track).role != "buffer"
+            and (self.facts(track).trainable is not False or self.facts(track).role == "array")
+            and (track.has("delta_l2") or track.has("delta"))
+        ]
+
+    @cached_property
+    def losses(self) -> list[Track]:
+        return [
+            track for track in self.scalars if _LOSS.search(track.name) and not _NO_LOSS.search(track.name)
+        ]
+
+    @staticmethod
+    def kind(track: Track) -> str:
+        """`gradient`, `output` or `weight`, by the attribute's name."""
+        attr = track.key[2] or ""
+        return "gradient" if _GRADIENT.search(attr) else "output" if _OUTPUT.search(attr) else "weight"
+
+    def stored_order(self, track: Track, row: int) -> int:
+        """Orders the arrays of one kind in one step. Outputs are stored as computed; gradients arise last first."""
+        stored = int(track.table.order[track.rows][row])
+        return -stored if track.table is self.arrays and self.kind(track) == "gradient" else stored
+
+    def gradient_of(self, weight: Track) -> Track | None:
+        """The key `fc.weight.grad` of a mapping splits into the unit `fc.weight` and the attribute `grad`."""
+        slave, unit, attr = weight.key
+        key = attr if unit == "model" else weight.name
+        return self.arrays.get(slave, unit, f"{attr}.grad") or self.arrays.get(slave, key, "grad")
+
+    @cached_property
+    def weight_of(self) -> dict[Track, Track]:
+        """By gradient."""
+        return {gradient: track for track in self.arrays if (gradient := self.gradient_of(track))}
+
+    def unit_of(self, track: Track) -> str | None:
+        """For a gradient, that of its weight."""
+        weight = self.weight_of.get(track)
+        unit: str | None = (weight if weight and weight.name == track.key[1] else track).key[1]
+        return unit
+
+    def may_be_constant(self, track: Track) -> bool:
+        """A mapping's array may be anything, unless it is named like a parameter."""
+        return self.facts(track).role == "array" and not _PARAMETER.search(track.key[2] or "")
+
+    def facts(self, track: Track) -> Facts:
+        """A gradient has its parameter's."""
+        slave, unit, attr = track.key
+        return self._facts.get((slave, unit, attr and attr.removesuffix(".grad")), Facts())
+
+    def stands_for_whole(self, tracks: Iterable[Track]) -> set[Track]:
+        """Less each shard whose fellows are not all there: one shard of an embedding may well lie unused."""
+        chosen = set(tracks)
+        slaves = {track.slave for track in self.arrays}
+        return {
+            track
+            for track in chosen
+            if self.facts(track).placement != "sharded"
+            or all((self.arrays.get(slave, *track.key[1:]) or track) in chosen for slave in slaves)
+        }
+
+    @cached_property
+    def _facts(self) -> dict[tuple[Any, ...], Facts]:
+        columns = ["slave", "unit", "attr", *Facts.__dataclass_fields__]
+        rows = current(self.results, "tensors", columns).sort_by("step")
+        listed = zip(*(column.to_pylist() for column in rows.columns), strict=True)
+        return {row[:3]: Facts(*row[3:]) for row in listed}
+
+    @cached_property
+    def updates(self) -> dict[str | None, Updates]:
+        """Empty where no optimizer was watched."""
+        table = Tracks(self.results, "updates", ["slave"])
+        rows = current(self.results, "updates", Updates._fields[1:])
+        if any(column.type == "string" for column in rows.columns):
+            return {}  # A user's own table of this name.
+        stepped, skipped, lr, scale = (
+            column.cast("float64").to_numpy()[table.order] for column in rows.columns
+        )
+        return {
+            each.slave: Updates(
+                each.step, stepped[each.rows] != 0, skipped[each.rows] == 1, lr[each.rows], scale[each.rows]
+            )
+            for each in table
+        }
+
+    def updated(self, track: Track) -> np.ndarray:
+        """Which of a track's rows may hold an update: not accumulation, a skipped step or a rate of 0."""
+        idle = self._idle_steps.get(track.slave, ())
+        return np.isin(track.step, idle, invert=True) if len(idle) else np.ones(len(track), bool)
+
+    @cached_property
+    def _idle_steps(self) -> dict[str | None, np.ndarray]:
+        return {
+            slave: each.step[~each.stepped | each.skipped | (each.lr == 0)]
+            for slave, each in self.updates.items()
+        }
+
+    def sound(self, track: Track) -> np.ndarray | bool:
+        """Which of a track's rows come before the first weight turned NaN or inf. Later ones mean nothing."""
+        return self._spoilt is None or track.when < self._spoilt
+
+    @cached_property
+    def _spoilt(self) -> int | None:
+        ended_badly = (
+            track for track in self.weights if np.isfinite(norm(track)[0]) > np.isfinite(norm(track)[-1])
+        )
+        return min((int(each.when[np.isfinite(norm(each)).argmin()]) for each in ended_badly), default=None)
+
+    def total_gradient(self, slave: str | None) -> tuple[np.ndarray, np.ndarray]:
+        """A slave's ticks, and the norm of all its gradients at each."""
+        if slave not in self._totals:
+            mine = self.gradients_by_slave[slave]
+            ticks = union(track.tick for track in mine)
+            squares = np.zeros(len(ticks))
+            for track in mine:
+                whole = np.array_equal(track.tick, ticks)
+                squares[slice(None) if whole else np.searchsorted(ticks, track.tick)] += np.where(
+                    self.sound(track), norm(track) ** 2, np.nan
+                )
+            self._totals[slave] = ticks, np.sqrt(squares)
+        return self._totals[slave]
+
+    @cached_property
+    def gradients_by_slave(self) -> dict[str | None, list[Track]]:
+        return by_slave(self.gradients)
+
+
+def norm(track: Track) -> np.ndarray:
+    """The L2 norm, or the L1 norm where a source has only that."""
+    return track["l2" if track.has("l2") else "abs"]
+
+
+def change(track: Track) -> np.ndarray:
+    """The norm of each step's change, to match `norm`."""
+    return track["delta_l2" if track.has("delta_l2") else "delta"]
+
+
+def by_slave(tracks: Iterable[Track]) -> dict[str | None, list[Track]]:
+    grouped: dict[str | None, list[Track]] = {}
+    for track in tracks:
+        grouped.setdefault(track.slave, []).append(track)
+    return grouped
+
+
+def union(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """The distinct values of many columns, sorted. Most tracks repeat the steps of the one before."""
+    distinct = [np.zeros(0, np.int64)]
+    for column in columns:
+        if not np.array_equal(column, distinct[-1]):
+            distinct.append(column)
+    return np.unique(np.concatenate(distinct))

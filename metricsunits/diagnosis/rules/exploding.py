@@ -1,0 +1,203 @@
+"""`exploding`: gradients, a loss or arrays that grow far beyond their history or their neighbours, and stay."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.arrays.tracks import Track
+from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
+from metricsunits.diagnosis.findings import Finding, Rule
+from metricsunits.diagnosis.signals import (
+    Signal,
+    level,
+    loss_fell,
+    loss_signal,
+    need_records,
+    recent_rates,
+    usable,
+)
+from metricsunits.diagnosis.wording.phrases import after_rise, at, on, times
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    steps: int = 3  # Records in a row that must be high.
+    factor: float = 100.0  # The whole gradient over its calmest stretch; ten times that if the loss fell.
+    loss_factor: float = 10.0  # Growth of a loss over its start.
+    array_factor: float = 10.0  # Growth of an array's norm and of its update in the second half of the run.
+    neighbours: float = 1000.0  # One unit's gradient over that of the median unit.
+
+
+_OPENING = 3
+_ADVICE = "Lower the learning rate or add warm-up, clip the gradient norm, and check the scale of inputs and weights."
+
+
+class _Growth(NamedTuple):
+    signal: Signal
+    onset: int
+    before: float
+    peak: float
+    last: float
+    subject: str
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    need_records(evidence, limits.steps + 1)
+    weights = by_slave(evidence.weights)
+    gradients = (_gradients(evidence, slave, weights, limits) for slave in evidence.gradients_by_slave)
+    arrays = (each for tracks in weights.values() for each in _arrays(evidence, tracks, limits))
+    losses = (_loss(evidence, track, weights, limits) for track in _main_losses(evidence))
+    # Gradients come first, because they can name a layer.
+    found = list(filter(None, gradients)) or [*arrays, *filter(None, losses)]
+    if not found:
+        yield from _among_neighbours(evidence, limits)
+        return
+    first = min(found, key=lambda each: (each.signal.when(each.onset), -each.peak / each.before))
+    signal, place = first.signal, first.signal.place(first.onset)
+    slaves = {track.slave for track in (*evidence.arrays, *evidence.losses)}
+    where = on((each.signal.track.slave for each in found if each.peak == first.peak), slaves)
+    before, peak = first.before - signal.shift, first.peak - signal.shift
+    message = f"{first.subject}{where} exploded{at(place, 'from')}, from about {before:.3g} to {peak:.3g}"
+    figures = {"name": signal.track.name, "signal": signal.kind, "before": before, "peak": peak}
+    # One blow is at its worst at once, and may take long to wear off.
+    blow = signal.values[first.onset : first.onset + 2].max(initial=0) >= first.peak
+    fading = blow and first.last < np.sqrt(first.before) * np.sqrt(first.peak)
+    figures["came_back"] = bool(first.last < 10 * first.before or fading)
+    if signal.kind == "gradient":
+        message += f", led by {signal.track.name}"
+    rates = recent_rates(evidence, place)
+    message += after_rise(rates)
+    if len(rates):
+        figures["lr"] = float(rates[-1])
+    advice = "Shorten the step, or check the scheme's stability." if signal.kind == "array" else _ADVICE
+    yield Finding("exploding", "critical", message, advice, figures, **place)
+
+
+def _main_losses(evidence: Evidence) -> list[Track]:
+    """Where one is plainly the loss, the others are its terms, and a term may well grow from nothing."""
+    return [track for track in evidence.losses if track.name.rpartition(".")[2] == "loss"] or evidence.losses
+
+
+def _thrown_away(weights: list[Track]) -> bool:
+    """Whether the very first update was about as large as the weights, and they were not zero before."""
+    changes, norms = (np.linalg.norm([read(each)[0] for each in weights]) for read in (change, norm))
+    return bool(0.5 < changes / norms != 1)
+
+
+def _opening(values: np.ndarray, weights: list[Track]) -> float:
+    """The start, safe from one lucky batch if the steps after the first can be trusted."""
+    return float(values[: 1 if _thrown_away(weights) else _OPENING].max())
+
+
+def _plateau(values: np.ndarray, steps: int) -> tuple[int, float]:
+    """Where the highest level that held for `steps` records begins, and that level."""
+    if len(values) <= steps:
+        return 0, 0.0
+    held = values[: len(values) - steps + 1].copy()
+    for shift in range(1, steps):
+        np.minimum(held, values[shift : shift + len(held)], out=held)
+    return int(held.argmax()), float(held.max())
+
+
+def _onset(values: np.ndarray, top: int, start: float) -> tuple[int, float]:
+    """The first record of the rise to `top`, and the level before it."""
+    low = np.flatnonzero(values[:top] <= 10 * start)
+    end = int(low[-1]) + 1 if len(low) else 1
+    before = float(np.quantile(values[max(0, end - 50) : end], 0.3, method="lower"))
+    return min(int(np.flatnonzero(values[:end] <= 3 * before)[-1]) + 1, len(values) - 1), before
+
+
+def _loss(
+    evidence: Evidence, track: Track, weights: dict[str | None, list[Track]], limits: Thresholds
+) -> _Growth | None:
+    signal, mine = loss_signal(evidence, track), weights.get(track.slave, [])
+    top, high = _plateau(signal.values, limits.steps)
+    if _thrown_away(mine) and (early := signal.values[:10]).max(initial=0) > high:
+        top, high = int(early.argmax()), float(early.max())  # It may kill the network before it can last.
+    if not top or high < limits.loss_factor * (start := _opening(signal.values, mine)):
+        return None
+    onset, before = _onset(signal.values, top, start / 5)
+    return _Growth(signal, onset, before, float(signal.values.max()), signal.values[-1], signal.label)
+
+
+def _gradients(
+    evidence: Evidence, slave: str | None, weights: dict[str | None, list[Track]], limits: Thresholds
+) -> _Growth | None:
+    """Single layers start from next to nothing in healthy runs, so the whole gradient is judged."""
+    ticks, totals = evidence.total_gradient(slave)
+    good = (totals > 0) & (totals < np.inf)
+    ticks, totals = ticks[good], totals[good]
+    top, high = _plateau(totals, limits.steps)
+    if not top:
+        return None
+    start = _opening(totals, weights.get(slave, []))
+    calmest = totals[: top - top % 10].reshape(-1, 10).max(axis=1).min(initial=start)
+    factor = limits.factor * (10 if loss_fell(evidence, slave) else 1)
+    if high < factor * calmest or high < factor / 10 * start:
+        return None
+    onset, before = _onset(totals, top, start)
+    # The leader is the largest where the growth is first plain.
+    plain = onset + int(np.argmax(totals[onset:] >= min(10 * before, high)))
+
+    def size(track: Track) -> float:
+        return float(np.nan_to_num(norm(track)[track.tick == ticks[plain]]).sum())
+
+    leader = max(evidence.gradients_by_slave[slave], key=size)
+    signal = Signal("gradient", leader, np.arange(len(leader)), norm(leader))
+    row = int(np.searchsorted(leader.tick, ticks[onset]))
+    return _Growth(signal, row, before, float(totals.max()), totals[-1], "The gradient norm")
+
+
+def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iterator[_Growth]:
+    """Growth from zero at a steady pace, as a bias has, only doubles in the second half of a run."""
+    signals = [usable("array", track, norm(track), evidence.sound(track)) for track in tracks]
+    largest = max(each.values[: len(each.values) // 2].max(initial=0) for each in signals)
+    for signal in signals:
+        values, half = signal.values, len(signal.values) // 2
+        if half < limits.steps or values[-1] < limits.array_factor * largest:
+            continue
+        changes = np.nan_to_num(change(signal.track)[signal.rows])
+        if changes[-limits.steps :].min() > limits.array_factor * changes[:half].max() > 0:
+            # The update tells when it began: the norm of an array that starts at zero rises all along.
+            onset, _ = _onset(changes, len(changes) - 1, float(np.median(changes[:half])))
+            if (changes[1 : onset + 1] > 1.05 * changes[:onset]).all():
+                onset = 0  # It never was calm.
+            before = float(values[max(onset - 1, 0)])
+            yield _Growth(
+                signal, onset, before, float(values.max()), values[-1], f"The norm of {signal.track.name}"
+            )
+
+
+def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    """One unit's gradient is huge from the start. Below a norm of 10, it is the others that vanish."""
+    for tracks in evidence.gradients_by_slave.values():
+        units: dict[str | None, tuple[float, Track]] = {}
+        for track in tracks:
+            size = level(usable("gradient", track, norm(track), evidence.sound(track)).values[-100:])
+            if size > units.get(name := evidence.unit_of(track), (0,))[0]:
+                units[name] = size, track
+        ranked = sorted(units.values(), key=lambda each: each[0])
+        if len(ranked) < 2:
+            continue
+        (size, track), usual = ranked[-1], ranked[(len(ranked) - 2) // 2][0]
+        if size > max(10, limits.neighbours * usual):
+            place = track.place(int(np.argmax(norm(track) > limits.neighbours * usual)))
+            message = (
+                f"The norm of {track.name}{on([track.slave])} is {size:.3g}{at(place, 'from')}, "
+                f"{times(size / usual)} that of the median other unit"
+            )
+            figures = {
+                "name": track.name,
+                "signal": "gradient",
+                "peak": size,
+                "neighbours": usual,
+                "came_back": False,
+            }
+            advice = "Check the scale of this unit's input and of its initial weights."
+            yield Finding("exploding", "warning", message, advice, figures, **place)
+            return
+
+
+RULE = Rule("exploding", Thresholds, check)

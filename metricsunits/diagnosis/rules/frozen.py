@@ -1,0 +1,159 @@
+"""`frozen`: a trainable array that never moves, or that stopped while the others went on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.arrays.tracks import Track
+from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
+from metricsunits.diagnosis.findings import Finding, NotChecked, Rule, Severity
+from metricsunits.diagnosis.signals import is_redundant
+from metricsunits.diagnosis.wording.phrases import at, count, listing, on
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    steps: int = 5  # Recorded updates that an array must have sat through.
+    stopped_steps: int = 20  # The same, for one that moved before.
+
+
+# For each cause, the end of the sentence and what to try.
+_CAUSES = {
+    "not optimized": (
+        "it is not in the optimizer",
+        "Pass it to the optimizer, or set requires_grad=False if it is meant to stay.",
+    ),
+    "no step": ("the optimizer never stepped", "Call optimizer.step() after backward()."),
+    "no rate": ("the learning rate is 0", "Check the learning rate and its schedule."),
+    "no gradient": (
+        "no gradient reaches it",
+        "Look for an unused module, a detach() or no_grad() after it, or a zero_grad() before optimizer.step().",
+    ),
+    "zero gradient": (
+        "its gradient is exactly 0",
+        "Look for dead ReLUs, or a factor of 0 between it and the loss.",
+    ),
+    "ignored": (
+        "it has a gradient that no update applies",
+        "Check that it is in the optimizer, and its group's learning rate.",
+    ),
+    "unknown": ("", "Check that the update step covers it, or stop recording it if it is a constant."),
+}
+_PLURAL = {
+    "it is": "they are",
+    "it has a gradient": "they have gradients",
+    "its": "their",
+    "reaches it": "reaches them",
+}
+
+
+class _Still(NamedTuple):
+    track: Track
+    since: int  # The first row without a change.
+    records: int
+    never: bool
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    if not any(len(track) >= limits.steps for track in evidence.weights):
+        raise NotChecked(f"no trainable array has its change on record for {count(limits.steps, 'step')}")
+    found = []
+    for tracks in by_slave(evidence.weights).values():
+        moves = {track: _last_move(track) for track in tracks}
+        latest = max((track.tick[row] for track, row in moves.items() if row >= 0), default=None)
+        for track, row in moves.items():
+            if still := _still(evidence, track, row, latest, limits):
+                found.append((still, _severity(evidence, still, latest)))
+    whole = evidence.stands_for_whole(still.track for still, _ in found)
+    groups: dict[tuple[str, Severity, bool], list[_Still]] = {}
+    for still, severity in found:
+        if still.track in whole:
+            groups.setdefault((_cause(evidence, still), severity, still.never), []).append(still)
+    slaves = {track.slave for track in evidence.weights}
+    for (cause, severity, never), stills in groups.items():
+        first, names = stills[0], list(dict.fromkeys(still.track.name for still in stills))
+        place = first.track.place(first.since)
+        reason, advice = _CAUSES[cause]
+        for one, many in _PLURAL.items() if len(names) > 1 else ():
+            reason = reason.replace(one, many)
+        what = (
+            f"never moved in {count(first.records, 'recorded step')}"
+            if never
+            else f"stopped moving{at(place)}"
+        )
+        where = on((still.track.slave for still in stills), slaves)
+        message = f"{listing(names)}{where} {what}{reason and ': ' + reason}"
+        figures = {"cause": cause, "arrays": names, "records": first.records}
+        yield Finding("frozen", severity, message, advice, figures, **place)
+
+
+def _last_move(track: Track) -> int:
+    """The last row with a change, or -1. A new norm shows a change in a step that was not recorded."""
+    changes, norms = change(track), norm(track)
+    if changes[-1] > 0:
+        return len(track) - 1
+    moved = (changes > 0) | ~np.isfinite(norms) & (track.known("l2") | track.known("abs"))
+    moved[1:] |= np.abs(np.diff(norms)) > 1e-9 * norms[1:]
+    return int(np.flatnonzero(moved).max(initial=-1))
+
+
+def _still(
+    evidence: Evidence, track: Track, moved: int, latest: int | None, limits: Thresholds
+) -> _Still | None:
+    if len(track) - moved <= min(limits.steps, limits.stopped_steps):
+        return None
+    rows = np.flatnonzero((change(track) == 0) & (track.step >= (evidence.facts(track).step or -1)))
+    rows = rows[rows > moved]
+    updates = evidence.updates.get(track.slave)
+    if latest is not None:
+        rows = rows[evidence.updated(track)[rows] & ((track.tick[rows] <= latest) | (moved < 0))]
+    elif updates and updates.skipped.any():
+        return None  # The loss scaler is still looking for its scale.
+    elif updates and not updates.stepped.any() and len(rows) < limits.stopped_steps:
+        return None  # The first gradient may still be accumulating.
+    enough = limits.steps if moved < 0 else max(limits.stopped_steps, len(track) // 4)
+    if len(rows) < enough or (moved >= 0 and latest is None) or is_redundant(evidence, track):
+        return None
+    if moved >= 0 and _faded(evidence.gradient_of(track), track.tick[moved]):
+        return None
+    return _Still(track, int(rows[0]), len(rows), moved < 0)
+
+
+def _faded(gradient: Track | None, last_move: int) -> bool:
+    """Whether the gradient had died down by the last move, as at convergence."""
+    sizes = norm(gradient)[gradient.tick <= last_move] if gradient else np.zeros(0)
+    return bool(len(sizes) and sizes[-1] < 1e-3 * np.max(sizes))
+
+
+def _cause(evidence: Evidence, still: _Still) -> str:
+    track = still.track
+    facts, updates, gradient = (
+        evidence.facts(track),
+        evidence.updates.get(track.slave),
+        evidence.gradient_of(track),
+    )
+    if facts.optimized is False and facts.trainable:
+        return "not optimized"
+    if updates and not updates.stepped.any():
+        return "no step"
+    if updates and (updates.lr[updates.stepped] == 0).all():
+        return "no rate"
+    sizes = norm(gradient)[gradient.tick >= track.tick[still.since]] if gradient else ()
+    if len(sizes):
+        return "ignored" if np.any(sizes) else "zero gradient"
+    # Without an optimizer, watch sees no gradient at all if the loop clears them before `step`.
+    return "no gradient" if facts.trainable and (updates or evidence.gradients) else "unknown"
+
+
+def _severity(evidence: Evidence, still: _Still, latest: int | None) -> Severity:
+    """A solver's array may be a constant, or may have converged, unless it is named like a parameter."""
+    facts = evidence.facts(still.track)
+    if facts.trainable or evidence.gradient_of(still.track):
+        return "warning"
+    learns = latest is None or not evidence.may_be_constant(still.track)
+    return "warning" if still.never and learns else "info"
+
+
+RULE = Rule("frozen", Thresholds, check)

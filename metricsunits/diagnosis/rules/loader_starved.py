@@ -1,0 +1,56 @@
+"""`loader-starved`: too much of the step goes into waiting for data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from metricsunits.diagnosis.evidence import Evidence
+from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
+from metricsunits.diagnosis.wording.phrases import at, count, duration, on
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    share: float = 0.1  # Of the steps' time.
+    min_ms: float = 1.5  # The mean wait in a step. Below it, a tiny model only shows the cost of any loader.
+    pauses: float = 0.05  # The longest waits, as a share of all, are left out: epochs start with one.
+    steps: int = 3  # Steps needed, besides the first batch.
+
+
+_ADVICE = (
+    "Raise the loader's num_workers, set persistent_workers=True, or decode and cache the data beforehand."
+)
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    starved, judged = [], 0
+    for slave in evidence.step_times:
+        later = np.flatnonzero(~slave.first_batch)
+        if slave.waited is None or len(later) < limits.steps:
+            continue
+        judged += 1
+        ranked = later[np.argsort(slave.waited[later], kind="stable")]
+        kept = ranked[: max(len(later) - int(np.ceil(limits.pauses * len(later))), 1)]
+        waited, seconds = slave.waited[kept], slave.seconds[kept]
+        if waited.sum() > limits.share * seconds.sum() and waited.mean() >= limits.min_ms / 1e3:
+            long = kept[waited >= waited.mean() / 2].min()
+            starved.append(
+                (float(waited.sum() / seconds.sum()), float(waited.mean()), slave, int(slave.number[long]))
+            )
+    if not judged:
+        raise NotChecked(f"loader waits were timed in fewer than {count(limits.steps + 1, 'step')}")
+    if not starved:
+        return
+    share, mean, worst, number = max(starved, key=lambda each: round(each[0], 3))
+    names = [each[2].slave for each in starved]
+    place = {"step": None, "job": number} if worst.in_jobs else {"step": number, "job": None}
+    message = (
+        f"The loop{on(names, (each.slave for each in evidence.step_times))} spends {share:.0%} of its time waiting "
+        f"for the loader{at(place, 'from')}: {duration(mean)} in a step of {duration(mean / share)}"
+    )
+    figures = {"share": share, "wait_s": mean, "slaves": names}
+    yield Finding("loader-starved", "warning", message, _ADVICE, figures, worst.slave, **place)  # type: ignore[arg-type]
+
+
+RULE = Rule("loader-starved", Thresholds, check)

@@ -1,0 +1,85 @@
+"""`lost-updates`: elements that have a gradient and stay as they are, because the update is rounded away."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from metricsunits.analysis.arrays.tracks import Track
+from metricsunits.diagnosis.evidence import Evidence
+from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
+from metricsunits.diagnosis.signals import is_redundant
+from metricsunits.diagnosis.wording.phrases import listing, on
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    share: float = 0.95  # Of the elements with a gradient that stay unchanged, in each quarter of the run.
+    steps: int = 5  # Recorded updates needed.
+
+
+_EPSILON = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "float64": 2.0**-53}
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    pairs = [(track, gradient) for track in evidence.weights if (gradient := evidence.gradient_of(track))]
+    if pairs:
+        evidence.arrays.read("unchanged", "zeros", "size")
+    pairs = [pair for pair in pairs if min(map(len, pair)) >= limits.steps and pair[0].has("unchanged")]
+    if not pairs:
+        raise NotChecked(
+            f"no array has its gradient and its unchanged elements on record for {limits.steps} steps"
+        )
+    lost: dict[str | None, list[tuple[Track, int, float]]] = {}
+    for track, gradient in pairs:
+        facts = evidence.facts(track)
+        if facts.optimized is False or not (track["unchanged"] > 0).any():
+            continue
+        rows, share = _lost_share(evidence, track, gradient)
+        if len(rows) < limits.steps:
+            continue
+        # Warm-up and convergence lose updates too, but not all through the run.
+        best = min(float(part.mean()) for part in np.array_split(share, min(4, len(share))))
+        if best >= limits.share and _is_rounding(facts.dtype, best) and not is_redundant(evidence, track):
+            lost.setdefault(facts.dtype, []).append((track, int(rows[0]), float(share.mean())))
+    slaves = {track.slave for track in evidence.weights}
+    for dtype, found in lost.items():
+        found.sort(key=lambda each: -each[2])
+        (track, row, typical), names = found[0], list(dict.fromkeys(each[0].name for each in found))
+        magnitude = float(track["l2"][row] / np.sqrt(track["size"][row]))
+        where = on((each[0].slave for each in found), slaves)
+        message = (
+            f"Updates to {listing(names)}{where} are rounded away{f' in {dtype}' if dtype else ''}: "
+            f"in a step, {'up to ' if names[1:] else ''}{typical:.0%} of the elements that have a gradient do not move"
+        )
+        figures = {"arrays": names, "dtype": dtype, "share": typical, "magnitude": magnitude}
+        if dtype in _EPSILON:
+            figures["smallest_update"] = magnitude * _EPSILON[dtype] / 2
+        advice = (
+            "Keep these weights in float32 and use autocast, or use stochastic rounding or Kahan summation."
+            if dtype in ("bfloat16", "float16")
+            else "Raise the learning rate, or keep these weights in a wider type."
+        )
+        yield Finding("lost-updates", "warning", message, advice, figures, **track.place(row))
+
+
+def _lost_share(evidence: Evidence, track: Track, gradient: Track) -> tuple[np.ndarray, np.ndarray]:
+    """The rows with an update, and in each the share of the elements with a gradient that did not move."""
+    twin = np.minimum(np.searchsorted(gradient.tick, track.tick), len(gradient) - 1)
+    pushed = (gradient["size"] - gradient["zeros"])[twin]
+    usable = (gradient.tick[twin] == track.tick) & gradient.known("zeros")[twin] & track.known("unchanged")
+    usable &= (pushed > 0) & evidence.updated(track) & (track["nans"] <= 0) & (gradient["nans"][twin] <= 0)
+    rows = np.flatnonzero(usable)
+    moved = (track["size"] - track["unchanged"])[rows]
+    share = 1 - np.minimum(moved / pushed[rows], 1)
+    if track.slave not in evidence.updates and (moved > 0).any() and np.median(share[moved > 0]) < 0.5:
+        return rows[moved > 0], share[moved > 0]  # The other steps accumulate a gradient.
+    return rows, share
+
+
+def _is_rounding(dtype: str | None, share: float) -> bool:
+    """A wide array in which not one element ever moves is frozen for another reason."""
+    return share < 1 or (dtype is not None and dtype not in ("float32", "float64"))
+
+
+RULE = Rule("lost-updates", Thresholds, check)

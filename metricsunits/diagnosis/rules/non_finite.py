@@ -1,0 +1,224 @@
+"""`non-finite`: the first NaN or inf, in the order in which a step computes things."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.arrays.curves import natural
+from metricsunits.analysis.arrays.tracks import Track
+from metricsunits.diagnosis.evidence import Evidence, Updates, by_slave, change, norm, union
+from metricsunits.diagnosis.findings import Finding, NotChecked, Rule, Severity
+from metricsunits.diagnosis.wording.phrases import at, on, whom
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    skipped_steps: int = 50  # A loss scaler that skips this many records in a row no longer excuses them.
+    skipped_losses: int = 10  # The same, for those with a NaN loss, which no smaller scale can cure.
+
+
+# Running statistics are written in the forward pass. Other buffers and scalars may be derived from anything.
+_OUTPUT, _LOSS, _RUNNING, _GRADIENT, _WEIGHT, _BUFFER, _SCALAR = range(7)
+_ADVICE = {
+    _OUTPUT: "Check this module's input at that step, and any log, division or exponential in or before it.",
+    _BUFFER: "Check what writes this buffer.",
+    _RUNNING: "Check this module's input at that step.",
+    _LOSS: "Check that step's batch and the loss function.",
+    _GRADIENT: "Look for sqrt, log, a norm or a division near zero in the backward pass at or after this layer.",
+    _WEIGHT: "Check what writes this array: the step size, an epsilon that rounds to 0, or a division by zero.",
+    _SCALAR: "Check how this value is computed, such as a mean over nothing.",
+}
+
+
+class _Hit(NamedTuple):
+    """The bad rows of one track."""
+
+    track: Track
+    stage: int
+    rows: np.ndarray
+    is_nan: np.ndarray
+
+    def keep(self, which: np.ndarray) -> "_Hit":
+        return self._replace(rows=self.rows[which], is_nan=self.is_nan[which])
+
+    @property
+    def when(self) -> np.ndarray:
+        return self.track.when[self.rows]
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return self.track.place(self.rows[self.when.argmin()])
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    tracks = [*evidence.arrays, *evidence.scalars]
+    if not tracks:
+        raise NotChecked("no arrays or scalars were recorded")
+    hits = _unexcused(evidence, [*_bad_arrays(evidence), *_bad_scalars(evidence)], limits)
+    if not hits:
+        return
+    # A NaN that went away is not the cause of a later one that stays.
+    clean = np.setdiff1d(union(hit.track.when for hit in hits), union(hit.when for hit in hits))
+    spoilt = [hit.when.min() for hit in hits if hit.stage == _WEIGHT]
+    before = clean[clean < min(spoilt)] if spoilt else clean[:0]
+    split = before[-1] if len(before) else np.iinfo(np.int64).min
+    for episode in (
+        [hit.keep(hit.when < split) for hit in hits],
+        [hit.keep(hit.when > split) for hit in hits],
+    ):
+        if episode := [hit for hit in episode if len(hit.rows)]:
+            yield _finding(evidence, episode, {track.slave for track in tracks})
+
+
+def _bad_arrays(evidence: Evidence) -> Iterator[_Hit]:
+    evidence.arrays.read("nans", "infs", "l2", "delta_l2")  # The rules that follow need the norms.
+    for track in evidence.arrays:
+        if track.has("nans") and track.has("infs"):
+            nan, inf = track["nans"] > 0, track["infs"] > 0
+        else:
+            column = next((each for each in ("abs", "l2", "delta") if track.has(each)), "abs")
+            nan, inf = np.isnan(track[column]) & track.known(column), np.isinf(track[column])
+        if not (nan.any() or inf.any()):
+            continue
+        kind, role = evidence.kind(track), evidence.facts(track).role
+        stage = {"output": _OUTPUT, "gradient": _GRADIENT}.get(kind, _BUFFER if role == "buffer" else _WEIGHT)
+        if stage == _BUFFER and str(track.key[2]).startswith("running_"):
+            stage = _RUNNING
+        if (
+            kind == "weight"
+            and role != "parameter"
+            and 0 < track["infs"][0] < track["size"][0] + (role == "buffer")
+        ):
+            inf = track["infs"] > track["infs"][0]  # A mask or a table of distances has them from the start.
+        rows = np.flatnonzero(nan | inf)
+        yield _Hit(track, stage, rows, nan[rows])
+
+
+def _bad_scalars(evidence: Evidence) -> Iterator[_Hit]:
+    losses = set(evidence.losses)
+    for track in evidence.scalars:
+        values = track["value"]
+        bad = ~np.isfinite(values) & track.known("value")
+        if track not in losses and bad[0]:
+            continue  # A placeholder, such as a best score that starts at inf.
+        if len(rows := np.flatnonzero(bad)):
+            yield _Hit(track, _LOSS if track in losses else _SCALAR, rows, np.isnan(values[rows]))
+
+
+def _unexcused(evidence: Evidence, hits: list[_Hit], limits: Thresholds) -> list[_Hit]:
+    """Less the steps that a loss scaler skipped, and the infs that an output has from the start without harm."""
+    skipped = {slave: _skipped(evidence, slave, hits, limits) for slave in {hit.track.slave for hit in hits}}
+    hits = [
+        hit
+        if hit.stage in (_RUNNING, _WEIGHT, _BUFFER)
+        else hit.keep(~np.isin(hit.track.step[hit.rows], skipped[hit.track.slave]))
+        for hit in hits
+    ]
+    harm = min((hit.when.min() for hit in hits if hit.stage != _OUTPUT and len(hit.rows)), default=None)
+    for number, hit in enumerate(hits):
+        if hit.stage == _OUTPUT and 0 in hit.rows[:1] and hit.when[0] != harm:
+            hits[number] = hit.keep(hit.is_nan)
+    return [hit for hit in hits if len(hit.rows)]
+
+
+def _skipped(evidence: Evidence, slave: str | None, hits: list[_Hit], limits: Thresholds) -> np.ndarray:
+    updates = evidence.updates.get(slave) or _inferred(evidence, slave, hits)
+    tried = updates.stepped | updates.skipped
+    skipped, ends = updates.skipped[tried], updates.step[tried]
+    if not skipped.any():
+        return ends[:0]
+    streak = np.cumsum(~skipped)
+    excused = skipped & (np.bincount(streak, skipped)[streak] < limits.skipped_steps)
+    lost = union(
+        hit.track.step[hit.rows[hit.is_nan]]
+        for hit in hits
+        if hit.stage == _LOSS and hit.track.slave == slave
+    )
+    excused &= np.bincount(streak, skipped & np.isin(ends, lost))[streak] < limits.skipped_losses
+    # The steps that accumulated a gradient share the fate of its update.
+    update = np.searchsorted(ends, updates.step)
+    return updates.step[np.append(excused, False)[update]]
+
+
+def _inferred(evidence: Evidence, slave: str | None, hits: list[_Hit]) -> Updates:
+    """With no optimizer on record, a bad gradient that moved no weight was skipped."""
+    weights = by_slave(evidence.weights).get(slave, [])
+    steps = union(track.step for track in weights)
+    moved = union(track.step[change(track) != 0] for track in weights)
+    bad = union(
+        hit.track.step[hit.rows] for hit in hits if hit.stage == _GRADIENT and hit.track.slave == slave
+    )
+    stepped = np.isin(steps, moved)
+    spoilt = union(track.step[~np.isfinite(norm(track))] for track in weights)
+    skipped = ~stepped & np.isin(steps, bad)
+    if len(spoilt):  # During accumulation nothing moves either, but then the update that follows does harm.
+        skipped &= steps < steps[stepped & (steps < spoilt[0])].max(initial=-1)
+    unknown = np.full(len(steps), np.nan)
+    return Updates(steps, stepped, skipped, unknown, unknown)
+
+
+def _cause_first(evidence: Evidence, hit: _Hit) -> tuple[int, int, int]:
+    first = int(hit.when.argmin())
+    return int(hit.when[first]), hit.stage, evidence.stored_order(hit.track, hit.rows[first])
+
+
+def _origin(together: list[_Hit]) -> list[_Hit]:
+    """The first bad track on each slave that has it. The slave with the most bad tracks comes first."""
+    counts = Counter(hit.track.slave for hit in together)
+    name = min(together, key=lambda hit: -counts[hit.track.slave]).track.name
+    twins = (hit for hit in together if hit.track.name == name)
+    return sorted(twins, key=lambda hit: (-counts[hit.track.slave], natural(hit.track.slave)))
+
+
+def _finding(evidence: Evidence, hits: list[_Hit], slaves: set[str | None]) -> Finding:
+    keys = {hit.track: _cause_first(evidence, hit) for hit in hits}
+    hits = sorted(hits, key=lambda hit: keys[hit.track])
+    origin = _origin([hit for hit in hits if keys[hit.track][:2] == keys[hits[0].track][:2]])
+    first, names = origin[0], {hit.track.name for hit in hits}
+    place, is_nan = first.place, first.is_nan[first.when.argmin()]
+    where = on((hit.track.slave for hit in origin), slaves)
+    message = f"{'NaN' if is_nan else 'An inf'} first appeared in {first.track.name}{where}{at(place)}"
+    figures: dict[str, Any] = {
+        "name": first.track.name,
+        "value": "NaN" if is_nan else "inf",
+        "spread_to": len(names) - 1,
+    }
+    lasting = any(hit.rows[-1] == len(hit.track) - 1 for hit in hits if hit.stage != _SCALAR)
+    reached = {hit.track.slave: hit for hit in reversed(hits) if hit.stage == _WEIGHT}  # Each slave's first.
+    updates = evidence.updates.get(first.track.slave)
+    if reached:
+        last = max(reached.values(), key=lambda hit: keys[hit.track])
+        figures |= {"reached_weights_at": last.place["step"], "slaves": sorted(reached, key=natural)}
+        who, moments = whom(reached, slaves), {keys[hit.track][0] for hit in reached.values()}
+        if first.stage != _WEIGHT or len(reached) > len(origin):
+            when = at(last.place, "at" if len(moments) == 1 else "by")
+            message += f", and reached the weights{who and ' of ' + who}"
+            message += " in that step" if moments == {keys[first.track][0]} else when
+        elif len(names) > 1:
+            message += f", and spread to {len(names) - 1:,} more of the recorded values"
+    elif updates and updates.skipped[updates.step == place["step"]].any():
+        message += ", and the loss scaler then skipped update after update"
+    elif not lasting:
+        message += ", and went away" + (" without reaching the weights" if evidence.weights else "")
+    severity: Severity = "critical" if reached or lasting else "warning"
+    advice = _ADVICE[first.stage]
+    mine = evidence.gradients_by_slave.get(first.track.slave, [])
+    if (
+        first.stage == _GRADIENT
+        and len(mine) > 1
+        and all(keys.get(each, ())[:2] == keys[first.track][:2] for each in mine)
+    ):
+        advice += (
+            " Every gradient has it, so the layer is unsure: clipping by norm spreads one NaN to all of them."
+        )
+    if first.stage in (_LOSS, _RUNNING) and any(
+        evidence.facts(each).role == "parameter" for each in evidence.arrays
+    ):
+        advice += " With activations=True, watch names the first bad module."
+    return Finding("non-finite", severity, message, advice, figures, **place)
+
+
+RULE = Rule("non-finite", Thresholds, check)

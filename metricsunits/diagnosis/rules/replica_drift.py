@@ -1,0 +1,177 @@
+"""`replica-drift`: the first step and tensor at which the checksums of replicas part."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.arrays.curves import natural
+from metricsunits.analysis.arrays.tracks import Track
+from metricsunits.diagnosis.evidence import Evidence, change, norm
+from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
+from metricsunits.diagnosis.wording.phrases import at, count, listing
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    equal_steps: int = 3  # Arrays not declared replicas count as such after changing alike this often.
+
+
+_CAUSES = {
+    "gradient": (
+        "their gradients differ too, so they were not averaged",
+        "Call the DistributedDataParallel wrapper and not its .module, and look for no_sync() or a hook that "
+        "changes a gradient on one rank.",
+    ),
+    "start": (
+        "they may never have been equal",
+        "Broadcast the weights after initialising or loading them, or load the same checkpoint on every rank.",
+    ),
+    "update": (
+        "their gradients were equal, so the update or a write on one rank differs",
+        "Look for code that changes weights, the learning rate or the optimizer's state on one rank only.",
+    ),
+    "unknown": ("", "Look for code that changes weights or gradients on one rank only."),
+}
+
+
+class _History(NamedTuple):
+    """What the copies of an array did while they were still equal."""
+
+    moves: float  # Changes that all made alike; endless for declared replicas.
+    records: int
+    one_sided: bool  # Some rank kept the common values, which are not zeros, and none wrote them twice.
+
+
+class _Parting(NamedTuple):
+    step: int
+    rows: dict[Track, int]
+    was_equal: bool
+    rejoined: bool
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    copies: dict[tuple[str, str], list[Track]] = {}
+    for track in evidence.arrays if not evidence.arrays.has_jobs else ():
+        facts = evidence.facts(track)
+        if evidence.kind(track) == "weight" and facts.role != "buffer" and facts.placement != "sharded":
+            copies.setdefault(track.key[1:], []).append(track)
+    shared = [
+        tracks
+        for tracks in copies.values()
+        if len(tracks) > 1 and all(track.has("checksum") for track in tracks)
+    ]
+    histories = [_history(evidence, tracks) for tracks in shared]
+    # Once some array shows that the ranks keep replicas, one common change marks another as such.
+    needed = 1 if any(each.moves >= limits.equal_steps for each in histories) else limits.equal_steps
+    replicas = [
+        tracks
+        for tracks, each in zip(shared, histories, strict=True)
+        if each.moves >= needed or (each.one_sided and each.records >= limits.equal_steps)
+    ]
+    if not replicas:
+        raise NotChecked("no array with checksums is replicated on two or more ranks")
+    partings = [parting for tracks in replicas if (parting := _parting(tracks))]
+    if not partings:
+        return
+    step = min(parting.step for parting in partings)
+    together = [parting for parting in partings if parting.step == step]
+    first = together[0]
+    odd, others, sure = _odd_ones(first)
+    cause = _cause(evidence, first)
+    reason, advice = _CAUSES[cause]
+    place = odd[0].place(first.rows[odd[0]])
+    ranks = [listing(each.slave for each in group) for group in (odd, others)]
+    if not first.was_equal:
+        message = f"{odd[0].name} differs between {ranks[1]} and {ranks[0]}{at(place, 'from')}"
+    elif sure:
+        message = f"{odd[0].name} on {ranks[0]} parted from {ranks[1]}{at(place)}"
+    else:
+        message = f"The copies of {odd[0].name} on {ranks[1]} and {ranks[0]} parted{at(place)}"
+    message += f", along with {count(len(together) - 1, 'other tensor')}" if together[1:] else ""
+    rejoined = all(parting.rejoined for parting in partings)
+    message += ", and they met again later" if rejoined else reason and f": {reason}"
+    figures = {
+        "cause": cause,
+        "tensors": [next(iter(parting.rows)).name for parting in together],
+        "tensors_in_the_end": len(partings),
+        "norms": {track.slave: float(norm(track)[row]) for track, row in first.rows.items()},
+    }
+    yield Finding("replica-drift", "warning" if rejoined else "critical", message, advice, figures, **place)
+
+
+def _pairs(one: Track, other: Track) -> tuple[np.ndarray, np.ndarray]:
+    """The steps at which both have a checksum, and whether those are equal."""
+    twin = np.minimum(np.searchsorted(other.step, one.step), len(other) - 1) if len(other) else one.step
+    both = (other.step[twin] == one.step) & one.known("checksum") & other.known("checksum")[twin]
+    return one.step[both], (one["checksum"] == other["checksum"][twin])[both]
+
+
+def _history(evidence: Evidence, tracks: list[Track]) -> _History:
+    """Ranks that average by hand declare nothing, but by chance no two arrays take the same path."""
+    if all(evidence.facts(track).placement == "replicated" for track in tracks):
+        return _History(math.inf, 0, False)
+    shortest = min(map(len, tracks))
+    sums = np.array([track["checksum"][:shortest] for track in tracks])
+    records = int(np.append((sums == sums[0]).all(axis=0), False).argmin())
+    if not records:
+        return _History(0, 0, False)
+    moves = int(change(tracks[0])[0] > 0) + np.count_nonzero(sums[0, 1:records] != sums[0, : records - 1])
+    # By design, shards wake from zeros each in its own time, and one rank may keep an average up to date.
+    writes = np.count_nonzero(sums[:, records:] != sums[:, records - 1 : -1], axis=1)
+    one_sided = norm(tracks[0])[records - 1] > 0 and writes.min() == 0 and writes.max() <= 1
+    return _History(int(moves), records, bool(one_sided))
+
+
+def _parting(tracks: list[Track]) -> _Parting | None:
+    longest = max(tracks, key=len)
+    compared = [_pairs(longest, track) for track in tracks if track is not longest]
+    parted = [(steps, equal) for steps, equal in compared if not equal.all()]
+    if not parted:
+        return None
+    steps, equal = min(parted, key=lambda pair: pair[0][pair[1].argmin()])
+    step = int(steps[equal.argmin()])
+    tracks = sorted(tracks, key=lambda track: natural(track.slave or ""))
+    rows = {track: int(np.argmax(track.step == step)) for track in tracks if step in track.step}
+    if len({int(track["checksum"][row]) for track, row in rows.items()}) < 2:
+        return (
+            None  # The step is there twice, as when two runs are loaded together, and the first copies agree.
+        )
+    return _Parting(step, rows, bool(equal[0]), all(equal[-1] for _, equal in parted))
+
+
+def _odd_ones(parting: _Parting) -> tuple[list[Track], list[Track], bool]:
+    """The minority, the majority, and whether that is sure. A tie goes against a leap, or else to the first rank."""
+    sums = {track: int(track["checksum"][row]) for track, row in parting.rows.items()}
+    steps = {track: np.nan_to_num(change(track)[row]) for track, row in parting.rows.items()}
+    leapt = {track: bool(steps[track] > 1.5 * min(steps.values()) > 0) for track in sums}
+    if all(row and not change(track)[row - 1] for track, row in parting.rows.items()) and not any(
+        leapt.values()
+    ):
+        leapt = {
+            track: bool(steps[track] > 0 == min(steps.values())) for track in sums
+        }  # One woke from rest.
+    votes = Counter(sums.values())
+    right = sums[min(sums, key=lambda track: (-votes[sums[track]], leapt[track]))]
+    odd = [each for each in sums if sums[each] != right]
+    sure = votes[right] > len(odd) or all(leapt[each] for each in odd)
+    return odd, [each for each in sums if sums[each] == right], sure
+
+
+def _cause(evidence: Evidence, parting: _Parting) -> str:
+    gradients = [evidence.gradient_of(track) for track in parting.rows]
+    sums = [
+        each["checksum"][each.step == parting.step] for each in gradients if each and each.has("checksum")
+    ]
+    distinct = (
+        set(np.concatenate(sums).tolist()) if len(sums) == len(gradients) and all(map(len, sums)) else set()
+    )
+    if len(distinct) > 1:
+        return "gradient"
+    return "start" if not parting.was_equal else "update" if distinct else "unknown"
+
+
+RULE = Rule("replica-drift", Thresholds, check)

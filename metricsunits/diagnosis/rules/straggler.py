@@ -1,0 +1,184 @@
+"""`straggler`: the slave that holds the others up, in loading or in compute.
+
+Ranks in lockstep all have the same step time, because the fast ones wait in all-reduce. So each is judged by its
+own time: its loader waits, and those of its spans in which it cannot have been waiting for the others.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.timing.step_times import StepTimes
+from metricsunits.diagnosis.evidence import Evidence
+from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
+from metricsunits.diagnosis.wording.phrases import duration, times
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    share: float = 0.2  # Of the step, by which a rank must be behind the median other rank.
+    min_ms: float = 5.0  # The same, in milliseconds.
+    persistence: float = 0.75  # Of the steps in its slow stretch, and of all the time that any rank lost.
+    steps: int = 10  # Steps or jobs in which it must be behind; in a shorter trace, all but the first.
+    stretch: float = 0.15  # The same, as a share of the run.
+    job_factor: float = 3.0  # For a master's slaves: a job's time over that of the median other slave.
+
+
+_FEWEST = 4
+_BACKWARD = re.compile(r"backward|bwd|backprop", re.I)
+_ADVICE = {
+    "loading": "Check this slave's storage, its loader's workers, and whether its share of the data is heavier.",
+    "compute": "Check this slave's device and clock speed, what else runs there, and work that it alone does.",
+}
+
+
+class _Times(NamedTuple):
+    """Seconds by slave and step. `lead` is how far a slave's own time is above the others'."""
+
+    whole: np.ndarray
+    loading: np.ndarray
+    phases: dict[str, np.ndarray]
+    lead: np.ndarray
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    slaves = [
+        each for each in evidence.step_times if len(each.number) > (limits.steps if each.in_jobs else _FEWEST)
+    ]
+    if len(slaves) < 2:
+        raise NotChecked("fewer than two slaves have timed enough steps or jobs")
+    yield from (_among_jobs if all(each.in_jobs for each in slaves) else _among_ranks)(slaves, limits)
+
+
+def _lead(seconds: np.ndarray) -> np.ndarray:
+    """For each slave and step, how far it is above the median other slave, or the faster of two such."""
+    ordered, middle = np.sort(seconds, axis=0), (len(seconds) - 2) // 2
+    return seconds - np.where(seconds > ordered[middle], ordered[middle], ordered[middle + 1])
+
+
+def _among_ranks(slaves: list[StepTimes], limits: Thresholds) -> Iterator[Finding]:
+    steps = reduce(np.intersect1d, (each.number for each in slaves))[1:]  # The first is start-up.
+    if len(steps) < _FEWEST:
+        raise NotChecked(f"the slaves have no {_FEWEST + 1} timed steps in common")
+    rows = [np.searchsorted(each.number, steps) for each in slaves]
+
+    def stacked(columns: Iterator[np.ndarray | None]) -> np.ndarray:
+        return np.array(
+            [
+                np.zeros(len(steps)) if each is None else each[at]
+                for each, at in zip(columns, rows, strict=True)
+            ]
+        )
+
+    whole, loading = stacked(each.seconds for each in slaves), stacked(each.waited for each in slaves)
+    phases, meetings = {}, []
+    for name in sorted(set.intersection(*(set(each.phases) for each in slaves))):
+        seconds = stacked(each.phases[name].seconds for each in slaves)
+        if _BACKWARD.search(name) or _ends_together(
+            seconds, stacked(each.phases[name].end_ns for each in slaves)
+        ):
+            meetings.append(seconds)
+        else:
+            phases[name] = seconds
+    typical, totals = np.median(whole, axis=1), whole.sum(axis=1)
+    sees_compute = True
+    if all(each.collective is not None for each in slaves):
+        own = [whole - stacked(each.collective for each in slaves)]
+    elif typical.max() > 1.5 * typical.min() and totals.max() > 1.5 * totals.min():
+        own = [whole]  # Not in lockstep.
+    else:  # Either what its spans account for, or all but a span in which the ranks meet.
+        own = [np.minimum(sum(phases.values(), loading), whole), *(whole - seconds for seconds in meetings)]
+        sees_compute = bool(phases or meetings)
+    lead = max(map(_lead, own), key=lambda each: np.quantile(each.max(axis=0), 0.9))
+    found = list(_holder(slaves, steps, _Times(whole, loading, phases, lead), limits))
+    if not (found or sees_compute):
+        raise NotChecked("no spans, such as forward and backward, tell a rank's compute from its waiting")
+    yield from found
+
+
+def _ends_together(seconds: np.ndarray, end_ns: np.ndarray) -> bool:
+    """A span that ends at once on all ranks, however long it took on each, ends in a collective."""
+    uneven, apart = np.ptp(seconds, axis=0), np.ptp(end_ns, axis=0) / 1e9
+    telling = uneven >= np.quantile(uneven, 0.85)
+    return bool(np.median(apart[telling]) < np.median(uneven[telling]) / 2)
+
+
+def _holder(
+    slaves: list[StepTimes], steps: np.ndarray, spent: _Times, limits: Thresholds
+) -> Iterator[Finding]:
+    whole, loading, phases, lead = spent
+    behind = lead > np.maximum(limits.share * np.median(whole, axis=0), limits.min_ms / 1e3)
+    who, stretch = _worst_stretch(behind, limits)
+    mine = np.flatnonzero(behind[who, stretch]) + stretch.start
+    often = len(mine) / max(len(steps[stretch]), 1)
+    if len(mine) < max(min(limits.steps, len(steps)), limits.stretch * len(steps)):
+        yield from _rotating(behind, lead, limits)
+        return
+    delay, step = (float(np.median(each[who, mine])) for each in (lead, whole))
+    lost = (behind * np.minimum(lead, delay)).sum(axis=1)  # Capped, so that one pause weighs little.
+    if often < limits.persistence or lost[who] < limits.persistence * lost.sum():
+        yield from _rotating(behind, lead, limits)
+        return
+    cause = "loading" if np.median(_lead(loading)[who, mine]) > delay / 2 else "compute"
+    leads = {name: float(np.median(_lead(seconds)[who, mine])) for name, seconds in phases.items()}
+    span = max(leads, key=leads.__getitem__, default=None)
+    if span is not None and (cause == "loading" or leads[span] < delay / 2):
+        span = None
+    first, last = int(steps[mine[0]]), int(steps[mine[-1]])
+    until = f" to step {last}" if len(steps) - mine[-1] > limits.steps else ""
+    message = (
+        f"{slaves[who].slave} holds the others up from step {first}{until}, in {cause}{f' ({span})' if span else ''}: "
+        f"it is {duration(delay)} behind in a step of {duration(step)}, in {often:.0%} of those steps"
+    )
+    figures = {"cause": cause, "span": span, "delay_s": delay, "step_s": step, "last_step": last}
+    yield Finding("straggler", "warning", message, _ADVICE[cause], figures, slaves[who].slave, step=first)
+
+
+def _worst_stretch(behind: np.ndarray, limits: Thresholds) -> tuple[int, slice]:
+    """The slave and the steps in which being behind outweighs not being so by the most."""
+    running = np.pad(np.cumsum(behind - limits.persistence * 2 / 3, axis=1), [(0, 0), (1, 0)])
+    gain = running - np.minimum.accumulate(running, axis=1)
+    who, end = map(int, np.unravel_index(gain.argmax(), gain.shape))
+    return who, slice(end - int(running[who, end::-1].argmin()), end)
+
+
+def _rotating(behind: np.ndarray, lead: np.ndarray, limits: Thresholds) -> Iterator[Finding]:
+    held = behind.any(axis=0)
+    if held.sum() >= max(limits.persistence * held.size, limits.steps):
+        delay = float(np.median(lead.max(axis=0)[held]))
+        message = (
+            f"In {held.mean():.0%} of the steps some slave is about {duration(delay)} behind, "
+            "but not always the same one"
+        )
+        advice = (
+            "Even out the batches, for example by length, and look for garbage collection or logging pauses."
+        )
+        yield Finding("straggler", "info", message, advice, {"cause": "rotating", "delay_s": delay})
+
+
+def _among_jobs(slaves: list[StepTimes], limits: Thresholds) -> Iterator[Finding]:
+    """Jobs differ, so a slave is slow only if even its quick jobs take far longer than the others' usual ones."""
+    usual = np.array([np.median(each.seconds[1:]) for each in slaves])
+    who = int(usual.argmax())
+    slow, others = slaves[who], float(usual[who] - _lead(usual[:, None])[who, 0])
+    quick = float(np.quantile(slow.seconds[1:], max(1 - limits.persistence, 0)))
+    if quick < limits.job_factor * others or quick - others < 2 * limits.min_ms / 1e3:
+        return
+    delay = float(usual[who] - others)
+    cause = "loading" if slow.waited is not None and np.median(slow.waited) > delay / 2 else "compute"
+    unit = max(slow.phases, key=lambda name: np.median(slow.phases[name].seconds), default=None)
+    message = (
+        f"{slow.slave} takes {duration(usual[who])} for a job, {times(usual[who] / others)} as long as the "
+        f"others, in {cause}{f' ({unit})' if unit else ''}"
+    )
+    figures = {"cause": cause, "span": unit, "delay_s": delay, "step_s": float(usual[who])}
+    yield Finding(
+        "straggler", "warning", message, _ADVICE[cause], figures, slow.slave, unit, job=int(slow.number[0])
+    )
+
+
+RULE = Rule("straggler", Thresholds, check)

@@ -1,0 +1,148 @@
+"""`vanishing`: gradients or updates that are next to nothing beside their neighbours, or their own start."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metricsunits.analysis.arrays.tracks import Track
+from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
+from metricsunits.diagnosis.findings import Finding, Rule
+from metricsunits.diagnosis.signals import level, loss_fell, need_records
+from metricsunits.diagnosis.wording.phrases import at, listing, on
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    steps: int = 10  # Records needed. The last quarter of the run is judged, and at least this many.
+    share: float = 1e-4  # Of the largest unit's gradient or update ratio, or of the whole gradient's start.
+
+
+_ADVICE = (
+    "Look for saturated sigmoids or dead ReLUs after this layer, and check the initialisation; "
+    "residual connections or normalisation carry a gradient further."
+)
+
+
+class _Unit(NamedTuple):
+    """A unit's liveliest array. A bias that cancels out has no gradient in a healthy unit."""
+
+    track: Track
+    values: np.ndarray
+    late: float
+
+
+class _Faint(NamedTuple):
+    unit: _Unit
+    reference: float
+    compared_with: str
+
+
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    need_records(evidence, limits.steps, losses=False)
+    faint: list[_Faint] = []
+    if evidence.gradients:
+        signal = "gradient"
+        for slave, tracks in evidence.gradients_by_slave.items():
+            units = _units(
+                evidence,
+                {track: np.where(evidence.sound(track), norm(track), np.nan) for track in tracks},
+                limits,
+            )
+            judged = units if loss_fell(evidence, slave) is False else _not_converged(units, limits)
+            faint += _beside_neighbours(judged, limits) or _beside_start(evidence, slave, units, limits)
+    else:
+        signal = "update ratio"
+        for tracks in by_slave(evidence.weights).values():
+            # A solver's arrays converge each at its own pace.
+            ratios = {
+                each: change(each) / norm(each) for each in tracks if not evidence.may_be_constant(each)
+            }
+            units = [unit for unit in _units(evidence, ratios, limits) if unit.late > 0]
+            if units and not _converges(max(units, key=lambda unit: unit.late)):
+                faint += _beside_neighbours(units, limits)
+    whole = evidence.stands_for_whole(each.unit.track for each in faint)
+    faint = [each for each in faint if each.unit.track in whole]
+    # An array that never had any gradient is for `frozen` to report, unless weight decay moves it.
+    faint = [each for each in faint if np.any(each.unit.values > 0) or _moves(evidence, each.unit.track)]
+    if not faint:
+        return
+    (track, values, late), reference, compared_with = min(
+        faint, key=lambda each: each.unit.late / each.reference
+    )
+    lively = np.flatnonzero(values > limits.share * reference * 10)
+    place = track.place(min(int(lively.max(initial=-1)) + 1, len(track) - 1))
+    names = list(dict.fromkeys(evidence.unit_of(each.unit.track) for each in faint))
+    where = on((each.unit.track.slave for each in faint), {each.slave for each in evidence.arrays})
+    subject = f"{'units' if names[1:] else 'unit'} {listing([evidence.unit_of(track), *names])}"
+    message = (
+        f"The {signal} vanishes in {subject}{where}{at(place, 'from')}: "
+        f"{late:.2g} for {track.name}, against {reference:.2g} {compared_with}"
+    )
+    figures = {"units": names, "signal": signal, "value": late, "reference": reference}
+    yield Finding("vanishing", "warning", message, _ADVICE, figures, **place)
+
+
+def _units(evidence: Evidence, curves: dict[Track, np.ndarray], limits: Thresholds) -> list[_Unit]:
+    units: dict[str | None, _Unit] = {}
+    for track, values in curves.items():
+        finite = values[np.isfinite(values)]
+        if len(finite) >= limits.steps:
+            # The mean, because a rarely used expert or embedding has no gradient in most steps.
+            late = float(finite[-max(limits.steps, len(finite) // 4) :].mean())
+            if (name := evidence.unit_of(track)) not in units or late > units[name].late:
+                units[name] = _Unit(track, values, late)
+    return list(units.values())
+
+
+def _beside_neighbours(units: list[_Unit], limits: Thresholds) -> list[_Faint]:
+    if not units:
+        return []
+    top = max(units, key=lambda unit: unit.late)
+    # Where the top one is huge, it is the one that is wrong.
+    reference = min(top.late, 10.0)
+    return [
+        _Faint(unit, top.late, f"for {top.track.name}")
+        for unit in units
+        if unit.late < limits.share * reference
+    ]
+
+
+def _beside_start(
+    evidence: Evidence, slave: str | None, units: list[_Unit], limits: Thresholds
+) -> list[_Faint]:
+    """All gradients fade at convergence too, so this needs a loss that went nowhere."""
+    totals = evidence.total_gradient(slave)[1]
+    start = level(totals[: limits.steps])
+    if loss_fell(evidence, slave) is not False or any(not unit.late < limits.share * start for unit in units):
+        return []
+    # A problem whose lowest loss is high converges by degrees, but a network dies at once.
+    if not (totals[1:] < totals[:-1] / 100)[totals[:-1] > limits.share * start].any():
+        return []
+    return [_Faint(unit, start, "for the whole gradient at the start") for unit in units]
+
+
+def _not_converged(units: list[_Unit], limits: Thresholds) -> list[_Unit]:
+    """Where even the largest gradient has died down, a unit that began as lively has only converged sooner."""
+    if not units:
+        return units
+    top = max(units, key=lambda unit: unit.late)
+    start = level(top.values[: limits.steps])
+    if not top.late < 1e-3 * start:
+        return units
+    return [
+        unit for unit in units if unit is top or not level(unit.values[: limits.steps]) > limits.share * start
+    ]
+
+
+def _converges(unit: _Unit) -> bool:
+    return unit.late < 1e-3 * float(np.nanmax(unit.values))
+
+
+def _moves(evidence: Evidence, gradient: Track) -> bool:
+    weight = evidence.weight_of.get(gradient)
+    return weight is None or bool(np.any(change(weight) > 0))
+
+
+RULE = Rule("vanishing", Thresholds, check)

@@ -1,0 +1,70 @@
+"""The parts of a finding's sentence."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from metricsunits.analysis.arrays.curves import natural
+
+
+def listing(names: Iterable[str | None], most: int = 3) -> str:
+    """`a`, `a and b`, `a, b and c`, or `a, b and 5 more`."""
+    distinct = [name or "an unnamed slave" for name in dict.fromkeys(names)]
+    if len(distinct) > most:
+        distinct[most - 1 :] = [f"{len(distinct) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))
+
+
+def whom(slaves: Iterable[str | None], everyone: Iterable[str | None] = ()) -> str:
+    """`rank1` or `every rank`; nothing for a run of one process."""
+    names = sorted({slave for slave in slaves if slave and slave != "local"}, key=natural)
+    if len(names) > 1 and set(names) == set(everyone):
+        return "every rank" if all(name.startswith("rank") for name in names) else "every slave"
+    return listing(names)
+
+
+def on(slaves: Iterable[str | None], everyone: Iterable[str | None] = ()) -> str:
+    """` on rank1`, or nothing."""
+    who = whom(slaves, everyone)
+    return who and f" on {who}"
+
+
+def at(place: Mapping[str, Any], word: str = "at") -> str:
+    """` at step 70`, ` at step 3 (job 12)`, or nothing."""
+    step, job = place["step"], place["job"]
+    if step is None:
+        return "" if job is None else f" {word} job {job}"
+    return f" {word} step {step}" + ("" if job is None else f" (job {job})")
+
+
+def after_rise(rates: np.ndarray) -> str:
+    """`, after the learning rate rose from 0.1 to 30`, or nothing."""
+    if len(rates) and rates[-1] >= 5 * rates[0] > 0:
+        return f", after the learning rate rose from {rates[0]:.3g} to {rates[-1]:.3g}"
+    return ""
+
+
+def times(factor: float) -> str:
+    """`2.5 times`, `1,200 times` or `3e+07 times`."""
+    return (
+        f"{factor:.1f} times"
+        if factor < 10
+        else f"{factor:,.0f} times"
+        if factor < 1e6
+        else f"{factor:.0e} times"
+    )
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds * 1e3:.3g} ms"
+        if seconds < 0.9995
+        else f"{seconds:.3g} s"
+        if seconds < 100
+        else f"{seconds:,.0f} s"
+    )
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,115 @@
+"""Numeric columns as TensorBoard scalars, with a run for each slave or node."""
+
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, BinaryIO
+
+import numba
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metricsunits.errors import UsageError, import_extra
+from metricsunits.formats.exports.tables import Window
+from metricsunits.query.attempts import current
+from metricsunits.query.results import Results
+from metricsunits.store.schemas import COMMON
+
+_NO_CURVE = {*COMMON, "time_ns", "checksum"}
+_BATCH_ROWS = 1 << 14
+
+# The step, the time in nanoseconds, and each tag with its value.
+Point = tuple[int, int | None, list[tuple[str, float]]]
+
+
+def _crc_table() -> np.ndarray:
+    table = np.arange(256)
+    for _ in range(8):
+        table = (table >> 1) ^ (0x82F63B78 * (table & 1))
+    return table
+
+
+@numba.njit(nogil=True)
+def _masked_crc32c(data: bytes, table: np.ndarray) -> int:
+    """TensorBoard's own is a Python loop over the bytes, which would take most of an export's time."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)
+    crc ^= 0xFFFFFFFF
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _stem(table: str, labels: Sequence[Any]) -> str:
+    given = [str(label) for label in labels if label]
+    if table == "arrays":
+        return ".".join(given)
+    return "/".join(given if table == "scalars" and given else [table, *given])
+
+
+def _points(table: str, rows: pa.Table) -> Iterator[Point]:
+    """A point for each row. Its tags are made of its labels and of the names of its numeric columns."""
+    usual = {"arrays": ["unit", "attr"], "scalars": ["name"], "system": ["dimension", "name"]}
+    texts = [field.name for field in rows.schema if pa.types.is_dictionary(field.type)]
+    labels = usual.get(table) or [name for name in texts if name not in _NO_CURVE]
+    numeric = [name for name in rows.column_names if name not in {*_NO_CURVE, *texts}]
+    timed = "time_ns" in rows.column_names and rows["time_ns"].type == pa.int64()
+    tags: dict[tuple[Any, ...], list[str]] = {}
+    samples: Counter[tuple[Any, ...]] = Counter()
+    for batch in rows.to_batches(_BATCH_ROWS):
+        steps = batch["step"].to_pylist()
+        times = batch["time_ns"].to_pylist() if timed else [None] * len(batch)
+        keys = zip(*(batch[name].cast(pa.string()).to_pylist() for name in ["slave", *labels]), strict=True)
+        values = zip(*(batch[name].to_pylist() for name in numeric), strict=False)
+        for step, time, (_, *key), row in zip(steps, times, keys, values, strict=False):
+            series = tuple(key)
+            if series not in tags:
+                stem = _stem(table, series)
+                tags[series] = [stem if name == "value" else f"{stem}/{name}" for name in numeric]
+            if step is None or table == "system":
+                step = samples[series]
+                samples[series] += 1
+            yield step, time, [pair for pair in zip(tags[series], row, strict=True) if pair[1] is not None]
+
+
+def _fill(event_type: Any, tables: Sequence[tuple[str, pa.Table]], file: BinaryIO) -> None:
+    crc_table = _crc_table()
+
+    def write(event: Any) -> None:
+        data = event.SerializeToString()
+        for part in (struct.pack("<Q", len(data)), data):
+            file.write(part + struct.pack("<I", _masked_crc32c(part, crc_table)))
+
+    write(event_type(file_version="brain.Event:2"))
+    for table, rows in tables:
+        for (step, time), points in groupby(_points(table, rows), itemgetter(0, 1)):
+            event = event_type(step=step, wall_time=(time or 0) / 1e9)
+            add = event.summary.value.add
+            for _, _, pairs in points:
+                for tag, value in pairs:
+                    add(tag=tag, simple_value=value)
+            write(event)
+
+
+def writers(results: Results, window: Window) -> dict[str, Callable[[BinaryIO], None]]:
+    """For each run, the function that writes its events file."""
+    event_type = import_extra("tensorboard.compat.proto.event_pb2", "tensorboard").Event
+    runs: dict[str, list[tuple[str, pa.Table]]] = defaultdict(list)
+    for table in results.table_names:
+        if table == "spans":
+            continue
+        rows = window.keep(current(results, table, encoded=True))
+        owner, along = ("node", "time_ns") if table == "system" else ("slave", "step")
+        keys = pa.table({"run": rows[owner].cast(pa.string()).fill_null("local"), "along": rows[along]})
+        order = pc.sort_indices(keys, [("run", "ascending"), ("along", "ascending")])
+        start = 0
+        for counted in pc.value_counts(keys["run"].take(order)).to_pylist():
+            runs[counted["values"]].append((table, rows.take(order.slice(start, counted["counts"]))))
+            start += counted["counts"]
+    if not runs:
+        where = "" if window.is_all else " in that window of steps"
+        raise UsageError(f"there are no curves to export{where}; spans go to the format chrome-trace")
+    return {run: partial(_fill, event_type, tables) for run, tables in runs.items()}

@@ -1,0 +1,1 @@
+"""What `loop` needs to know of each framework."""

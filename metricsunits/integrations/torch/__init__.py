@@ -1,0 +1,1 @@
+"""PyTorch: its modules, optimizers, loss scalers, sharding and data loaders."""

@@ -1,0 +1,95 @@
+"""Finding the training's `GradScaler`, and telling from its state which steps it skipped.
+
+A skipped step never reaches the optimizer, so from there it looks just like gradient accumulation.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Set
+from types import FrameType
+from typing import Any
+
+from torch.amp.grad_scaler import GradScaler, OptState
+
+from metricsunits.integrations.torch.placement import instances_of
+
+_STEP = GradScaler.step.__code__
+# How many wrappers, such as a scheduler's, may lie between a scaler and our hook.
+_FRAMES = 12
+
+
+def _scale_of(scaler: Any) -> Any:
+    """Unlike `get_scale`, this does not wait for a device."""
+    return scaler._init_scale if scaler._scale is None else scaler._scale.clone()
+
+
+class _Known:
+    """A scaler at the end of the last step. `update()` replaces its states, so the old ones tell the story."""
+
+    def __init__(self, scaler: Any) -> None:
+        self.ours = False
+        self.remember(scaler)
+
+    def remember(self, scaler: Any) -> None:
+        self.states, self.scale = scaler._per_optimizer_states, _scale_of(scaler)
+        self.counted = _stepped(self.states)
+
+    def advance(self, scaler: Any) -> tuple[set[int], Any]:
+        """The ids of the optimizers that it was asked to step since the last call, and the scale in force."""
+        used, scale = _stepped(self.states) - self.counted, self.scale
+        updated = self.states is not scaler._per_optimizer_states
+        self.remember(scaler)
+        if not updated:
+            return used, self.scale
+        # With none used, that `update()` was the last step's, and came after it was closed.
+        return (used, scale) if used else (self.counted, self.scale)
+
+
+def _stepped(states: dict[int, Any]) -> set[int]:
+    return {identity for identity, state in states.items() if state["stage"] is OptState.STEPPED}
+
+
+class Scalers:
+    def __init__(self, optimizers: list[Any]) -> None:
+        self._identities = set(map(id, optimizers))
+        self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
+        self._find_new()
+        self._may_search = True  # Once, for a scaler made after `watch`, and again whenever ours is gone.
+
+    def _find_new(self) -> list[Any]:
+        new = [each for each in instances_of(GradScaler) if each.is_enabled() and each not in self._known]
+        self._known.update({scaler: _Known(scaler) for scaler in new})
+        return new
+
+    def calling_scale(self) -> Any:
+        """From an optimizer's hook: the scale of the scaler that is stepping it, or None."""
+        frame: FrameType | None = sys._getframe(1)
+        for _ in range(_FRAMES):
+            if frame is None:
+                break
+            if frame.f_code is _STEP and (scaler := frame.f_locals["self"]).is_enabled():
+                known = self._known.get(scaler) or self._known.setdefault(scaler, _Known(scaler))
+                known.scale = _scale_of(scaler)
+                return known.scale
+            frame = frame.f_back
+        return None
+
+    def close_step(self, called: Set[int]) -> tuple[bool, Any]:
+        """Whether an optimizer was kept from stepping, given the ids of those that ran, and the step's scale."""
+        skipped, scale = False, None
+        for scaler, known in list(self._known.items()) if self._known else ():
+            used, in_force = known.advance(scaler)
+            used = used & self._identities
+            known.ours |= bool(used)
+            skipped |= not used <= called
+            scale = in_force if used or (known.ours and scale is None) else scale
+        if scale is not None:
+            self._may_search = True
+        elif self._may_search and not called:
+            self._may_search = False
+            for scaler in self._find_new():
+                if self._known[scaler].counted & self._identities or scaler.get_scale() < scaler._init_scale:
+                    skipped, scale, self._known[scaler].ours = True, scaler._init_scale, True
+        return skipped, scale

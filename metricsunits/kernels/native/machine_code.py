@@ -1,0 +1,128 @@
+"""Compile a kernel once, keep its object code on disk, and load it.
+
+numba's own cache is not used: a hit there costs more than twice `import numba`, it does not notice a
+change in another source file, and it raises where it cannot write. A hit here needs llvmlite alone.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from metricsunits.errors import MetricsUnitsError
+
+ENTRY = "metricsunits_entry"
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+_engines: list[Any] = []  # An engine owns the memory of its code.
+_failures: dict[str, str] = {}  # Compiling again would cost seconds for each array of each step.
+
+
+@dataclass(frozen=True)
+class Target:
+    """The processor to compile for."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def machine(self) -> Any:
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(cpu=self.cpu, features=self.features, opt=3, jit=True)
+
+
+@functools.cache
+def address_of(name: str) -> int:
+    """The address of the C function that `native.build` knows by this name."""
+    target = _host()
+    file_name = f"{name}-{_fingerprint()}.bin"
+    code = _read(file_name)
+    if code is None:
+        code = _compile(name, target)
+        _write(file_name, code)
+    empty = llvm.parse_assembly(f'target triple = "{target.triple}"')
+    engine = llvm.create_mcjit_compiler(empty, target.machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    _engines.append(engine)
+    if address := engine.get_function_address(ENTRY):
+        return int(address)
+    raise MetricsUnitsError(
+        f"llvmlite {llvmlite.__version__} cannot load the kernel {name} on {target.triple}"
+    )
+
+
+def _compile(name: str, target: Target) -> bytes:
+    if name in _failures:
+        raise MetricsUnitsError(_failures[name])
+    try:
+        from metricsunits.kernels.native.source import build
+
+        return build.object_code(name, target, ENTRY)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        ours = isinstance(error, MetricsUnitsError)
+        _failures[name] = str(error) if ours else f"cannot compile the kernel {name} ({cause})"
+        raise MetricsUnitsError(_failures[name]) from error
+
+
+@functools.cache
+def _host() -> Target:
+    """This processor, unless numba's settings name another."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = os.environ.get("NUMBA_CPU_FEATURES", "" if cpu == "generic" else None)
+    if features is None:
+        features = ""
+        with contextlib.suppress(RuntimeError):  # LLVM cannot list the features of every processor.
+            features = llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), cpu, features)
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """A digest of all that the object code depends on."""
+    package = resources.files("metricsunits.kernels")
+    shared = ("checksum.py", "native/records.py", "native/machine_code.py")
+    sources = [package / name for name in shared]
+    native = (file for file in (package / "native" / "source").iterdir() if file.name.endswith(".py"))
+    digest = hashlib.sha256(repr((_host(), llvmlite.__version__, sys.version, sys.abiflags)).encode())
+    for source in sources + sorted(native, key=str):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:20]
+
+
+def _folders() -> list[Path]:
+    """Where the cache may be, best first. None is shared between users, since the files are run."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, "metricsunits")]
+    users = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "metricsunits")
+    return [Path(__file__).with_name("__pycache__"), *([users] if users.is_absolute() else [])]
+
+
+def _read(file_name: str) -> bytes | None:
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            content = (folder / file_name).read_bytes()
+            digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+            if hashlib.sha256(code).digest() == digest:
+                return code
+    return None
+
+
+def _write(file_name: str, code: bytes) -> None:
+    """Keep the code if any folder takes it. A reader that comes too early fails the digest and compiles."""
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / file_name).write_bytes(hashlib.sha256(code).digest() + code)
+            return

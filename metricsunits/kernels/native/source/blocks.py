@@ -1,0 +1,93 @@
+"""The kernel of one dtype: sweep each block, and measure it again in float64 if the sums cannot be trusted.
+
+A lane adds 128 float32 values a block, so a sum is off by at most 131 * 2**-24 = 7.8e-6 of the sum of
+magnitudes, unless squares leave the range of the type or the variance is a small difference of large sums.
+Both cases show in the sums themselves.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from metricsunits.kernels import checksum
+from metricsunits.kernels.checksum import BLOCK, GOLDEN
+from metricsunits.kernels.native.source import passes
+from metricsunits.kernels.native.source.elements import Element
+from metricsunits.kernels.native.source.lanes import F32
+from metricsunits.kernels.native.source.memory import jitable, stack_buffer
+from metricsunits.kernels.native.source.totals import (
+    LARGE,
+    SMALL,
+    UP,
+    add_change,
+    add_extremes,
+    add_moments,
+    scale_for,
+    totals_at,
+)
+
+# The variance may be this much smaller than the mean square: 3 * 7.8e-6 * 8 < 2e-4, so std is within 1e-4.
+CANCELLATION = 8.0
+
+mix = jitable(checksum.mix)
+
+
+def kernel(element: Element, keeps_copy: bool) -> Callable[..., int]:
+    """The function that adds `count` contiguous elements, from index `start` of their array, to totals."""
+    itemsize, is_float = element.itemsize, element.is_float
+    least, most = (1e-30, 3e38) if element.work == F32 else (BLOCK * SMALL**2, LARGE**2)
+    sweep, survey, changes = (
+        passes.sweep(element, keeps_copy),
+        passes.survey(element),
+        passes.changes(element),
+    )
+    deviations, finite_deviations = passes.deviations(element, True), passes.deviations(element, False)
+    reserve = stack_buffer(BLOCK * itemsize)
+
+    def measure_blocks(data: int, count: int, copy: int, start: int, totals_address: int) -> int:
+        totals = totals_at(totals_address, 0)
+        before = reserve()
+        while count > 0:
+            size = BLOCK if count > BLOCK else count
+            sums = sweep(data, size, copy, before)
+            total, magnitude, squares, low, high, delta, delta_squares, zeros, unchanged, weighted = sums
+            start += BLOCK
+            totals.checksum += np.int64(mix(weighted + np.uint64(start // BLOCK) * GOLDEN))
+            totals.zeros += zeros
+
+            finite, centre, scale = size, 0.0, 1.0
+            if magnitude == 0:
+                scale = UP  # Any scale is right for zeros, and this one gives way to all others.
+            elif is_float and not least <= squares <= most:
+                magnitude, low, high, nans, infs = survey(data, size)
+                totals.nans += nans
+                totals.infs += infs
+                finite -= nans + infs
+                scale = scale_for(high if high > -low else -low)
+                centre = low * scale
+                total, squares = finite_deviations(data, size, scale, centre)
+            elif low == high:
+                centre, total, squares = low, 0.0, 0.0
+            elif (squares * size - total * total) * CANCELLATION < squares * size:
+                centre = low
+                total, squares = deviations(data, size, 1.0, centre)
+            offset = total / finite
+            add_moments(totals, finite, centre, offset, squares - total * offset, scale)
+            add_extremes(totals, low, high)
+            totals.abs += magnitude
+
+            if keeps_copy:
+                totals.unchanged += unchanged
+                scale = 1.0
+                if delta != 0:
+                    if is_float and not least <= delta_squares <= most:
+                        scale = scale_for(delta) if itemsize == 8 else 1.0
+                        delta, delta_squares = changes(data, size, before, scale)
+                    add_change(totals, delta, delta_squares, scale)
+
+            data += BLOCK * itemsize
+            copy += BLOCK * itemsize
+            count -= BLOCK
+        return 0
+
+    return measure_blocks

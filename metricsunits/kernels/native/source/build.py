@@ -1,0 +1,53 @@
+"""Turn the name of a kernel into object code that runs without numba."""
+
+from collections.abc import Callable
+
+import llvmlite.binding as llvm
+import numba
+
+from metricsunits.errors import MetricsUnitsError
+from metricsunits.kernels.native.machine_code import Target
+from metricsunits.kernels.native.source import blocks, driver
+from metricsunits.kernels.native.source.elements import Element
+from metricsunits.kernels.native.source.memory import OPTIONS
+
+_FROM_LIBC = {"sched_yield"}
+
+
+def object_code(name: str, target: Target, entry: str) -> bytes:
+    """Compile `recognise`, `measure`, or a dtype's kernel (`float32`, or `float32-copy` to keep a copy)."""
+    module = llvm.parse_assembly(optimised_ir(name, target, entry))
+    module.triple = target.triple
+    # LLVM ends the process when it loads code with an unknown symbol, so refuse such code here.
+    needed = {f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")}
+    if unknown := sorted(needed - _FROM_LIBC):
+        raise MetricsUnitsError(
+            f"numba {numba.__version__} compiled the kernel {name} with calls to {unknown}; "
+            "unset any NUMBA_* debugging variables"
+        )
+    return bytes(target.machine().emit_object(module))
+
+
+def optimised_ir(name: str, target: Target, entry: str) -> str:
+    """The LLVM module, in which the C function is called `entry`. All its arguments are int64."""
+    function = _source(name, target)
+    signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
+    # This setting is for stepping through the user's own functions; ours cannot run as Python.
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        compiled = numba.cfunc(signature, **OPTIONS)(function)
+    finally:
+        numba.config.DISABLE_JIT = disabled
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    module.get_function(compiled.native_name).name = entry
+    return str(module)
+
+
+def _source(name: str, target: Target) -> Callable[..., int]:
+    if name == "recognise":
+        return driver.recognise
+    if name == "measure":
+        return driver.measure
+    dtype, _, copy = name.partition("-")
+    converts_halves = "+f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
+    return blocks.kernel(Element(dtype, converts_halves), keeps_copy=bool(copy))

@@ -1,0 +1,161 @@
+"""The two calls of a step, for any dtypes: find the arrays' memory, then measure them all."""
+
+from typing import Any
+
+from metricsunits.kernels.checksum import BLOCK
+from metricsunits.kernels.native.records import JOB, LEADS, SOURCE, STATISTICS, TASK, TOTALS
+from metricsunits.kernels.native.source.memory import (
+    call_kernel,
+    copy_rows,
+    fetch_add,
+    int32_at,
+    jitable,
+    record_at,
+    sched_yield,
+    stack_buffer,
+    words_at,
+)
+from metricsunits.kernels.native.source.totals import clear, merge, report, totals_at
+
+job_at, source_at, statistics_at = record_at(JOB), record_at(SOURCE), record_at(STATISTICS)
+
+MOST_AXES = 64  # NumPy's limit; a walk of more would have more than 2**64 elements.
+reserve_block, reserve_position = stack_buffer(8 * BLOCK), stack_buffer(8 * MOST_AXES)
+
+# CPython's object header ends with the type. The fields of an ndarray that follow it are those that
+# PyArray_DATA and its kin compile into every extension module, so NumPy cannot move them.
+HEADER, TUPLE_ITEMS = object.__basicsize__, tuple.__basicsize__
+DATA, NDIM, SHAPE, STRIDES, _BASE, DESCR = range(6)
+
+TAKEN, DONE = (8 * (JOB.names or ()).index(name) for name in ("taken", "done"))
+TOTALS_BYTES = TOTALS.itemsize
+
+# Spin for about as long as a task takes before giving way: on a busy machine a yield costs milliseconds.
+PATIENCE = 20_000
+
+
+def recognise(values: int, count: int, sources: int, strangers: int) -> int:
+    """Note where each ndarray in the tuple `values` has its data, if it is still what its source describes.
+
+    List the indices of all other values in `strangers`, and return their number. The caller holds the GIL.
+    """
+    found = index = 0
+    while index < count:
+        value, source = words_at(values + TUPLE_ITEMS)[index], source_at(sources, index)
+        if _is_described(value, source):
+            source.data = words_at(value + HEADER)[DATA]
+        else:
+            words_at(strangers)[found] = index
+            found += 1
+        index += 1
+    return found
+
+
+@jitable
+def _is_described(value: int, source: Any) -> bool:
+    fields = words_at(value + HEADER)
+    if fields[-1] != source.type:  # Only now is it known to be an ndarray.
+        return False
+    if fields[DESCR] != source.descr or int32_at(value + HEADER + 8 * NDIM) != source.ndim:
+        return False
+    shape, strides, geometry = words_at(fields[SHAPE]), words_at(fields[STRIDES]), words_at(source.geometry)
+    axis = 0
+    while (
+        axis < source.ndim and shape[axis] == geometry[axis] and strides[axis] == geometry[source.ndim + axis]
+    ):
+        axis += 1
+    return bool(axis == source.ndim)
+
+
+def measure(argument: int) -> int:
+    """Take tasks until none is left. The leading thread then waits for those in progress, and reports.
+
+    It never waits for a helper that has yet to start, and such a helper touches nothing but the job.
+    """
+    job_address = argument & ~LEADS
+    job = job_at(job_address, 0)
+    index = first_task = done = 0
+    while True:
+        task = fetch_add(job_address + TAKEN, 1)
+        if task >= job.tasks:
+            break
+        while source_at(job.sources, index).end_task <= task:
+            first_task = source_at(job.sources, index).end_task
+            index += 1
+        _run_task(source_at(job.sources, index), (task - first_task) * TASK, job.totals + task * TOTALS_BYTES)
+        done += 1
+    fetch_add(job_address + DONE, done)
+    if argument & LEADS:
+        looks = 0
+        while fetch_add(job_address + DONE, 0) < job.tasks:
+            looks += 1
+            if looks > PATIENCE:
+                sched_yield()
+        return _report_all(job)
+    return 0
+
+
+@jitable
+def _run_task(source: Any, start: int, totals: int) -> None:
+    clear(totals_at(totals, 0))
+    end = start + TASK if start + TASK < source.size else source.size
+    block = reserve_block()
+    while start < end:
+        if source.walk_axes:
+            data, count = block, BLOCK if end - start > BLOCK else end - start
+            _gather(source, start, count, block)
+        else:
+            data, count = source.data + start * source.itemsize, end - start
+        call_kernel(source.kernel, data, count, source.copy + start * source.itemsize, start, totals)
+        start += count
+
+
+@jitable
+def _gather(source: Any, start: int, count: int, target: int) -> None:
+    """Copy `count` elements, from index `start` in C order, to `target` in this machine's byte order."""
+    walk, position = words_at(source.walk), words_at(reserve_position())
+    axes, itemsize, swapped, address = source.walk_axes, source.itemsize, source.swapped, source.data
+    axis = 0
+    while axis < axes:
+        position[axis] = start % walk[2 * axis]
+        start //= walk[2 * axis]
+        address += position[axis] * walk[2 * axis + 1]
+        axis += 1
+    while count > 0:
+        run, rows = walk[0] - position[0], 1
+        run = count if count < run else run
+        if run == walk[0]:  # Many rows at once, since those of channels-last weights are short.
+            rows = walk[2] - position[1]
+            rows = count // run if count < rows * run else rows
+        copy_rows(address, target, itemsize, swapped, run, walk[1], rows, walk[3])
+        target += rows * run * itemsize
+        count -= rows * run
+        address += run * walk[1] + (rows - 1) * walk[3]
+        position[0] += run
+        position[1] += rows - 1
+        axis = 0
+        while axis + 1 < axes and position[axis] == walk[2 * axis]:  # Carry, as an odometer does.
+            address += walk[2 * axis + 3] - position[axis] * walk[2 * axis + 1]
+            position[axis] = 0
+            axis += 1
+            position[axis] += 1
+
+
+@jitable
+def _report_all(job: Any) -> int:
+    """Merge each array's tasks in their order, whichever threads ran them. Returns how many were reported."""
+    index = task = reported = 0
+    while index < job.count:
+        source, out = source_at(job.sources, index), statistics_at(job.statistics, index)
+        if source.size == 0 or source.silent:
+            out.size = source.silent = 0
+        else:
+            totals = totals_at(job.totals, task)
+            while task + 1 < source.end_task:
+                task += 1
+                merge(totals, totals_at(job.totals, task))
+            report(totals, source.size, source.copy != 0, out)
+            reported += 1
+        task = source.end_task
+        index += 1
+    return reported

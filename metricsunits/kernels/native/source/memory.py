@@ -1,0 +1,103 @@
+"""What numba lacks for working on bare addresses, which are int64 throughout."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+from metricsunits.kernels.native.records import LINE
+
+# Nothing may raise or allocate: either would tie the code to numba's run time.
+OPTIONS = {"error_model": "numpy", "_nrt": False}
+jitable = register_jitable(forceinline=True, **OPTIONS)
+
+I64 = ir.IntType(64)
+
+
+def primitive(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make `emit(builder, *values)`, which writes LLVM IR, a function that compiled code can call."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        packed = types.StarArgTuple.from_types(arguments)
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value = emit(builder, *cgutils.unpack_tuple(builder, values[0]))
+            if isinstance(result, types.BaseTuple):
+                return context.make_tuple(builder, result, value)
+            return context.get_dummy_value() if value is None else value
+
+        return intrinsic(lambda context, *given: (result(packed), generate))
+
+    return decorate
+
+
+def record_at(dtype: np.dtype[np.void]) -> Any:
+    """A function (address, index) that gives the record of an array there, with its fields as attributes."""
+
+    @primitive(numba.from_dtype(dtype), types.int64, types.int64)
+    def at(builder: Any, address: Any, index: Any) -> Any:
+        address = builder.add(address, builder.mul(index, I64(dtype.itemsize)))
+        return builder.inttoptr(address, ir.ArrayType(ir.IntType(8), dtype.itemsize).as_pointer())
+
+    return at
+
+
+def stack_buffer(size: int) -> Any:
+    """A function that gives the address of `size` bytes, which last until its caller returns."""
+
+    @primitive(types.int64)
+    def reserve(builder: Any) -> Any:
+        buffer = cgutils.alloca_once(builder, ir.IntType(8), size)
+        buffer.align = LINE
+        return builder.ptrtoint(buffer, I64)
+
+    return reserve
+
+
+@primitive(types.void, *[types.int64] * 8)
+def copy_rows(builder: Any, source: Any, target: Any, itemsize: Any, swapped: Any, *axes: Any) -> None:
+    """Pack `rows` rows of `run` elements at `target`, however they are aligned, in a loop for their width."""
+    run, stride, rows, row_stride = axes
+    for width, swaps in [(1, False), *product((2, 4, 8), (False, True))]:
+        element = ir.IntType(8 * width).as_pointer()
+        fits = builder.icmp_signed("==", itemsize, I64(width))
+        with (
+            builder.if_then(builder.and_(fits, builder.icmp_signed("==", swapped, I64(int(swaps))))),
+            cgutils.loop_nest(builder, (rows, run), I64) as (row, column),
+        ):
+            offset = builder.add(builder.mul(row, row_stride), builder.mul(column, stride))
+            value = builder.load(builder.inttoptr(builder.add(source, offset), element), align=1)
+            place = builder.gep(
+                builder.inttoptr(target, element), [builder.add(builder.mul(row, run), column)]
+            )
+            builder.store(builder.bswap(value) if swaps else value, place, align=1)
+
+
+@primitive(types.CPointer(types.int64), types.int64)
+def words_at(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, I64.as_pointer())
+
+
+@primitive(types.int64, types.int64)
+def int32_at(builder: Any, address: Any) -> Any:
+    return builder.sext(builder.load(builder.inttoptr(address, ir.IntType(32).as_pointer())), I64)
+
+
+@primitive(types.int64, types.int64, types.int64)
+def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
+    """Add atomically, and give the value from before."""
+    return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
+
+
+@primitive(types.int64, *[types.int64] * 6)
+def call_kernel(builder: Any, address: Any, *arguments: Any) -> Any:
+    return builder.call(builder.inttoptr(address, ir.FunctionType(I64, [I64] * 5).as_pointer()), arguments)
+
+
+sched_yield = types.ExternalFunction("sched_yield", types.int32())

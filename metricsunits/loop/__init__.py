@@ -1,0 +1,1 @@
+"""`watch` and `time_loader`, for loops that the user owns."""

@@ -1,0 +1,176 @@
+"""How the ranks of one launch agree on a folder and an attempt, through the file system alone."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from metricsunits.errors import UsageError
+from metricsunits.recording.writer import Recorder
+from metricsunits.store.journal import START, STOP, attempts_in
+
+_RUN_ID = "TORCHELASTIC_RUN_ID"
+_CLAIM = ".launch"
+
+# Ranks run the same script, so the n-th watch of one belongs with the n-th of each other.
+_watches: Counter[Path | None] = Counter()
+
+
+@dataclass(frozen=True)
+class Launch:
+    """This process's place among those that were started together."""
+
+    rank: int
+    world_size: int
+    job: str  # The same on all ranks, and often for the next launch too.
+    node: str | None  # Under torchrun: which agent of the job,
+    agent: str | None  # and what tells this start of its workers from any other.
+    launcher: int  # Its process id.
+    began: float  # No rank of this launch was watched before.
+    one_host: bool
+
+    @classmethod
+    def of_this_process(cls) -> Launch | None:
+        env = os.environ
+        distributed = sys.modules.get("torch.distributed")
+        if distributed and distributed.is_available() and distributed.is_initialized():
+            rank, world_size = distributed.get_rank(), distributed.get_world_size()
+        elif env.get("RANK", "").isdecimal() and env.get("WORLD_SIZE", "").isdecimal():
+            rank, world_size = int(env["RANK"]), int(env["WORLD_SIZE"])
+        else:
+            return None
+        job = f"{env.get(_RUN_ID)} {env.get('MASTER_ADDR')} {env.get('MASTER_PORT')} {world_size}"
+        launcher = _launcher()
+        node = agent = None
+        if _RUN_ID in env:
+            node = f"{socket.gethostname()} {env.get('GROUP_RANK')}"
+            agent = f"{launcher.pid} {env.get('TORCHELASTIC_RESTART_COUNT')}"
+        one_host = _RUN_ID in env and env.get("LOCAL_WORLD_SIZE") == str(world_size)
+        return cls(
+            rank, world_size, _digest(job), node, agent, launcher.pid, launcher.create_time(), one_host
+        )
+
+    def default_folder(self) -> Path:
+        """`runs/<date-time>`, the same for all ranks that share a disk."""
+        _watches[None] += 1
+        runs = Path("runs")
+        try:
+            runs.mkdir(exist_ok=True)
+            if self.one_host:
+                moment, owner = self.began, f"{self.node} {self.launcher}"
+            else:
+                moment = self._agreed_moment(runs)
+                owner = f"{self.job} {moment!r}"
+            owner += f" {_watches[None]}"
+            stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(moment))
+            folders = (runs / (stamp if number == 1 else f"{stamp}-{number}") for number in count(1))
+            return next(folder for folder in folders if _first_claim(folder, owner) == owner)
+        except OSError as error:
+            raise UsageError(f"cannot create a run folder in {runs}: {error.strerror}") from error
+
+    def _agreed_moment(self, runs: Path) -> float:
+        """When the first rank came by. Launchers on several hosts have no start time in common."""
+        since = self.began if self.agent else psutil.Process().create_time()
+        now = repr(max(time.time(), since))
+        claims = (_first_claim(runs / f"{_CLAIM}-{self.job}-{number}", now) for number in count())
+        return next(float(claim) for claim in claims if claim and float(claim) >= since)
+
+    def seat_in(self, folder: Path) -> tuple[int, dict[str, Any]]:
+        """The attempt that the other ranks chose or will choose, and what they need in our start record."""
+        _watches[folder.resolve()] += 1
+        mine = {"job": self.job, "watch": _watches[folder.resolve()], "node": self.node, "agent": self.agent}
+        info = {"rank": self.rank, "world_size": self.world_size, "launch": mine}
+        attempts = attempts_in(folder)
+        for attempt, writers in reversed(attempts.items()):
+            if any(writer.name.endswith(f"-rank{self.rank}") for writer in writers):
+                break
+            # A writer with no record yet is starting at this moment.
+            if all(
+                self._is_peer(record, mine) for record in map(_start_record, writers) if record is not None
+            ):
+                return attempt, info
+        return max(attempts, default=-1) + 1, info
+
+    def _is_peer(self, record: dict[str, Any], mine: dict[str, Any]) -> bool:
+        theirs = record.get("launch", {})
+        if (theirs.get("job"), theirs.get("watch")) != (self.job, mine["watch"]):
+            return False
+        if self.node and theirs["node"] == self.node:
+            return bool(theirs["agent"] == self.agent)
+        return bool(record["started_ns"] / 1e9 >= self.began)
+
+    def write_pickle(self, recorder: Recorder, *, failed: bool) -> None:
+        """After this rank's stop record: see to it that the pickle that stays holds every closed rank.
+
+        Whoever replaces the file last looks again afterwards, and so notices any rank that it missed.
+        """
+        journal = recorder.journal
+
+        def closed() -> dict[Path, bool]:
+            writers = attempts_in(journal.folder).get(journal.attempt, [])
+            return {writer: (writer / STOP).exists() for writer in writers}
+
+        state = closed()
+        if self.rank and not failed and not all(state.values()):
+            return  # The last to close will do it; all of a thousand ranks should not.
+        while True:
+            recorder.write_pickle()
+            before, state = state, closed()
+            if state == before or not all(state.values()):
+                return
+
+
+def _launcher() -> psutil.Process:
+    """The parent process, or under torchrun the agent, even behind a wrapper script."""
+    process = psutil.Process()
+    with suppress(psutil.Error):
+        for process in psutil.Process().parents():
+            if _RUN_ID not in process.environ():
+                break
+    return process
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
+
+
+def _start_record(writer: Path) -> dict[str, Any] | None:
+    try:
+        record = json.loads((writer / START).read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError):
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def _first_claim(folder: Path, claim: str) -> str | None:
+    """Create `folder` with `claim` in it, unless it exists. Returns the claim that stands, if it has one."""
+    if not folder.exists():
+        draft = folder.with_name(f".{secrets.token_hex(8)}.tmp")
+        draft.mkdir()
+        try:
+            (draft / _CLAIM).write_text(claim)
+            draft.rename(folder)  # Atomic, and refused once another's folder is there.
+        except OSError:
+            shutil.rmtree(draft, ignore_errors=True)
+            if not folder.exists():
+                raise
+    try:
+        return (folder / _CLAIM).read_text()
+    except (FileNotFoundError, NotADirectoryError):
+        return None

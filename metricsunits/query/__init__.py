@@ -1,0 +1,1 @@
+"""`Results`, which rows of it count, and how shards and replicas combine."""

@@ -1,0 +1,1 @@
+"""`Recording`, and a recorder each for arrays, scalars, spans and the system."""

@@ -1,0 +1,1 @@
+"""The system recorder: its probes, their sampler, and counting each host once."""

@@ -1,0 +1,136 @@
+"""The thread that reads probes at an interval, and the samples that it makes of them."""
+
+from __future__ import annotations
+
+import threading
+import time
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from metricsunits.recording.system.probes import Probe, Row
+from metricsunits.store.rows import Column, Labels, Layout
+
+# The kernel counts a core's time in ticks of 10 ms, so a shorter window would give no figure or a wild one.
+SHORTEST_SECONDS = 0.05
+
+
+class Sample(NamedTuple):
+    """The rows of one subject, for the time from `start_ns` to `end_ns`."""
+
+    node: str
+    subject: str | None
+    start_ns: int
+    end_ns: int
+    series: tuple[tuple[str, str], ...]  # dimension, name
+    values: array[float]
+
+
+@dataclass(frozen=True)
+class SampleRows(Layout):
+    """An entry is a `Sample`."""
+
+    streamed: ClassVar[bool] = True
+
+    def count(self, entries: Sequence[Any]) -> int:
+        return sum(len(sample.values) for sample in entries)
+
+    def encode(self, entries: Sequence[Any]) -> dict[str, Column]:
+        import numpy as np
+
+        from metricsunits.store.encoding import labels_of
+
+        counts = [len(sample.values) for sample in entries]
+        nodes = labels_of([sample.node for sample in entries])
+        dimensions, names = zip(*(each for sample in entries for each in sample.series), strict=True)
+        return {
+            "node": Labels(np.repeat(nodes.codes, counts), nodes.names),
+            "dimension": labels_of(dimensions),
+            "name": labels_of(names),
+            "value": np.frombuffer(b"".join(sample.values for sample in entries)),
+            "time_ns": np.repeat([sample.end_ns for sample in entries], counts),
+        }
+
+
+ROWS = SampleRows("system")
+
+
+class Sampler:
+    """Makes samples of consecutive readings. A probe that fails is warned of once, and tried again."""
+
+    def __init__(
+        self,
+        probes: Sequence[Probe],
+        node: str,
+        now_ns: Callable[[], int],
+        warn: Callable[[str], None],
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._probes = probes
+        self._node = node
+        self._now_ns = now_ns
+        self._warn = warn
+        self._monotonic = monotonic
+        self._last: dict[Probe, tuple[float, Any]] = {}
+        self._last_ns = 0
+        self._series: dict[str | None, tuple[tuple[str, str], ...]] = {}
+        self._failed: set[Probe] = set()
+
+    def sample(self) -> list[Sample]:
+        """What happened since the last call. The first call only takes the baseline."""
+        start_ns, self._last_ns = self._last_ns, self._now_ns()
+        found: dict[str | None, list[Row]] = {}
+        for probe in self._probes:
+            try:
+                reading, now = probe.read(), self._monotonic()
+                before, self._last[probe] = self._last.get(probe), (now, reading)
+                if before:
+                    found.setdefault(probe.subject, []).extend(
+                        probe.values(before[1], reading, now - before[0])
+                    )
+            except Exception as error:
+                if probe not in self._failed:
+                    self._failed.add(probe)
+                    self._warn(
+                        f"cannot sample {probe.what} ({type(error).__name__}: {error}); the run goes on"
+                    )
+        return [self._packed(subject, rows, start_ns) for subject, rows in found.items() if rows]
+
+    def _packed(self, subject: str | None, rows: list[Row], start_ns: int) -> Sample:
+        series = tuple(row[:2] for row in rows)
+        if series != self._series.get(subject):  # Else samples share one tuple, in memory and in a pickle.
+            self._series[subject] = series
+        values = array("d", [row[2] for row in rows])
+        return Sample(self._node, subject, start_ns, self._last_ns, self._series[subject], values)
+
+
+class SamplerThread(threading.Thread):
+    """Hands a sampler's samples to `keep`, each `interval` seconds and once more when `finish` is set."""
+
+    def __init__(self, sampler: Sampler, interval: float, keep: Callable[[Sample], None]) -> None:
+        super().__init__(name="metricsunits-system", daemon=True)
+        self._sampler = sampler
+        self._interval = interval
+        self._keep = keep
+        self.ready = threading.Event()
+        self.finish = threading.Event()
+
+    def run(self) -> None:
+        self._sampler.sample()
+        self.ready.set()
+        last = due = time.monotonic()
+        sampled = False
+        while True:
+            # After a stall, such as a suspended process, missed samples are not made up in a burst.
+            due = max(due + self._interval, last + self._interval / 2)
+            finishing = self.finish.wait(min(due - time.monotonic(), threading.TIMEOUT_MAX))
+            if finishing and (lacking := last + SHORTEST_SECONDS - time.monotonic()) > 0:
+                if sampled:
+                    return
+                time.sleep(lacking)
+            for sample in self._sampler.sample():
+                self._keep(sample)
+            if finishing:
+                return
+            last, sampled = time.monotonic(), True

@@ -1,0 +1,144 @@
+"""The thread that moves rows from outboxes to the journal, and the end of a recording."""
+
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+
+import pyarrow as pa
+
+from metricsunits.query.results import Results, open_folders, results_of
+from metricsunits.store.encoding import encode
+from metricsunits.store.journal import Journal
+from metricsunits.store.results_pickle import FILE_NAME, write_results_pickle
+from metricsunits.store.rows import Group, Layout, Outbox
+from metricsunits.store.tables import InMemory, Tables
+
+_log = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 0.5
+_BATCH_ROWS = 1 << 15
+# How long a fork, or the end of a run, waits for a flush that a dead file system may never finish.
+_FORK_PATIENCE_SECONDS = 2.0
+_CLOSE_PATIENCE_SECONDS = 60.0
+
+
+def _in_batches(layout: Layout, groups: list[Group]) -> Iterator[tuple[list[Group], int]]:
+    """`groups` in parts, each with its row count. Encoding a flood at once would take memory and hold the GIL."""
+    part: list[Group] = []
+    rows = 0
+    for slave, job, entries in groups:
+        stride = max(1, _BATCH_ROWS * len(entries) // max(1, layout.count(entries)))
+        for start in range(0, len(entries), stride):
+            part.append(Group(slave, job, entries[start : start + stride]))
+            rows += layout.count(part[-1].entries)
+            if rows >= _BATCH_ROWS:
+                yield part, rows
+                part, rows = [], 0
+    if part:
+        yield part, rows
+
+
+class Recorder:
+    """Journals the rows of `outboxes()` (by collector name) twice a second, whatever the run's thread does."""
+
+    def __init__(self, journal: Journal, outboxes: Callable[[], Mapping[str, Outbox]], own_name: str) -> None:
+        self.journal = journal
+        self._outboxes = outboxes
+        self._own_name = own_name
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        _live.add(self)
+        self._thread = threading.Thread(target=self._keep_flushing, name="metricsunits-journal", daemon=True)
+        self._thread.start()
+
+    @property
+    def active(self) -> bool:
+        """False once closed, and in a forked child, which must not write its parent's files."""
+        return self._pid == os.getpid() and not self._closed.is_set()
+
+    def _keep_flushing(self) -> None:
+        while not self._closed.wait(FLUSH_SECONDS):
+            self.flush()
+
+    def flush(self, *, sync: bool = False) -> None:
+        if self.active:
+            with self._lock:
+                self._write()
+                if sync:
+                    self.journal.sync()
+
+    def _write(self) -> None:
+        for collector, outbox in self._outboxes().items():
+            for layout, groups in outbox.groups(self._own_name, remove=True).items():
+                for part, rows in _in_batches(layout, groups):
+                    try:
+                        self.journal.append(
+                            collector, layout.table, encode(layout, part, self.journal.attempt)
+                        )
+                    except Exception as error:  # Nothing of ours may stop the run, or the other tables.
+                        self.journal.lose(rows, error)
+
+    def close(self, status: str, error: str | None = None, *, pickle: bool = True) -> None:
+        """Write the last rows, the stop record and the results pickle. Later calls do nothing."""
+        if not self.active:
+            return
+        self._closed.set()
+        self._thread.join(_CLOSE_PATIENCE_SECONDS)
+        if self._thread.is_alive():
+            _log.warning("%s does not answer, so its journal is left unfinished", self.journal.folder)
+            return
+        with self._lock:
+            self._write()
+            self.journal.close(status, error)
+        if pickle:
+            self.write_pickle()
+        if self.journal.rows_not_written:
+            _log.warning("%d rows were not written to %s", self.journal.rows_not_written, self.journal.folder)
+
+    def write_pickle(self) -> None:
+        """Write everything in the folder's journal, by any writer, to its results pickle."""
+        try:
+            write_results_pickle(open_folders([self.journal.folder]), self.journal.folder / FILE_NAME)
+        except Exception as error:  # The journal is the record; a run must not fail over its summary.
+            if not self.journal.warned:
+                _log.warning("%s was not written (%s); the journal has the rows", FILE_NAME, error)
+
+    def results(self, collector: str | None = None) -> Results:
+        """What the folder holds now."""
+        self.flush()
+        results = open_folders([self.journal.folder], collector=collector)
+        for writer in results.meta["writers"]:
+            if writer["id"] == self.journal.record["id"]:
+                writer["rows_not_written"] = self.journal.rows_not_written
+        return results
+
+
+def results_in_memory(outboxes: Mapping[str, Outbox], own_name: str, *, complete: bool) -> Results:
+    """The rows of a run that has no journal. They stay in their outboxes."""
+    sources = [
+        InMemory(layout.table, pa.Table.from_batches([encode(layout, groups, 0)]))
+        for outbox in outboxes.values()
+        for layout, groups in outbox.groups(own_name, remove=False).items()
+    ]
+    return results_of(Tables(sources, {"writers": [], "notes": []}, complete))
+
+
+# A child forked in mid-flush would inherit locks (Arrow's, an import's) whose holder does not exist there.
+_live: weakref.WeakSet[Recorder] = weakref.WeakSet()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    recorders = [recorder for recorder in list(_live) if recorder.active]
+    _forking.held = [each._lock for each in recorders if each._lock.acquire(timeout=_FORK_PATIENCE_SECONDS)]
+
+
+def _after_fork() -> None:
+    for lock in _forking.__dict__.pop("held", ()):
+        lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork)

@@ -1,0 +1,150 @@
+"""The picture of arrays: a row for each array, a column for each statistic and a line for each slave."""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, NullFormatter
+
+from metricsunits.analysis.arrays.curves import MEANINGS, Curves, columns_for, matching
+from metricsunits.analysis.arrays.thinning import Buckets, thin
+from metricsunits.analysis.arrays.trends import most_notable
+from metricsunits.errors import UsageError
+from metricsunits.query.attempts import current
+from metricsunits.query.results import Results, require_results
+from metricsunits.views.colours import BROKEN, SLAVES
+from metricsunits.views.plots.figure import label, new_figure
+
+_MOST_ROWS = 64
+_BUCKETS = 400
+# Gradients and activations have no change, so their L2 norm takes its place.
+_USUAL: list[tuple[str, ...]] = [("delta", "l2"), ("abs",)]
+# Matplotlib overflows when it places ticks near the limits of float64.
+_LARGEST = 1e100
+_MARKS: dict[str, tuple[str, float, Callable[..., np.ndarray]]] = {
+    "NaN": ("x", 1.0, np.isnan),
+    "+inf": ("^", 1.0, np.isposinf),
+    "-inf": ("v", 0.0, np.isneginf),
+}
+
+_Choice = str | Iterable[str] | None
+
+
+def arrays(
+    results: Results,
+    *,
+    statistics: _Choice = None,
+    arrays: _Choice = None,
+    slaves: _Choice = None,
+    most: int = 12,
+) -> Figure:
+    """Draw `statistics` (by default `delta` and `abs`) of the arrays and slaves that match the glob patterns.
+
+    Of more than `most` arrays, those with NaNs and spikes are drawn. The picture says what it leaves out.
+    """
+    require_results(results)
+    if not 1 <= most <= _MOST_ROWS:
+        raise UsageError(f"a picture holds 1 to {_MOST_ROWS} arrays, not {most}; the report holds more")
+    asked = list(dict.fromkeys([statistics] if isinstance(statistics, str) else statistics or []))
+    columns = [(statistic,) for statistic in asked] or _USUAL
+    curves = _chosen(results, list(chain(*columns)), arrays, slaves)
+    found = {column: curves.first_of(column) for column in columns}
+    points = [each for each in found.values() if len(each[1])]
+    if len(points) < (len(asked) or 1):
+        absent = " or ".join(column[0] for column, (_, rows, _) in found.items() if not len(rows))
+        raise UsageError(f"these arrays have no values of {absent}; choose another statistic")
+    shown = most_notable(curves, list(chain(*columns)), most)
+    pooled = len(curves.slaves) > len(SLAVES)
+    names = [f"all {len(curves.slaves):,} slaves"] if pooled else curves.slaves
+    buckets = Buckets.over(curves.position, _BUCKETS)
+
+    figure = new_figure(max(8, 4.6 * len(points)), 1.2 + 1.45 * len(shown))
+    panels = figure.subplots(len(shown), len(points), sharex=True, squeeze=False)
+    row_of = np.full(len(curves.names), -1)
+    row_of[shown] = range(len(shown))
+    thinned, capped, marks = False, False, set()
+    for column, (used, rows, values) in enumerate(points):
+        drawn = row_of[curves.name[rows]] >= 0
+        rows, values = rows[drawn], values[drawn]
+        panel, slave = row_of[curves.name[rows]], curves.slave[rows] * (not pooled)
+        kept = thin(panel * len(names) + slave, curves.position[rows], values, buckets)
+        thinned |= len(kept) < len(rows)
+        sizes = abs(values[kept][np.isfinite(values[kept]) & (values[kept] != 0)])
+        capped |= bool(((sizes > _LARGEST) | (sizes < 1 / _LARGEST)).any())
+        for row, number in enumerate(shown):
+            mine = kept[panel[kept] == row]
+            axes = panels[row, column]
+            marks |= _draw(axes, curves.position[rows[mine]] / curves.ticks, values[mine], slave[mine])
+            if column == 0:
+                axes.set_title(label(curves.names[number], 56), loc="left", fontsize=9, fontweight="bold")
+            axes.set_ylabel(used[number] or "", fontsize=8)
+        drawn_here = dict.fromkeys(filter(None, (used[number] for number in shown)))
+        meanings = "; ".join(f"{each}: {MEANINGS[each]}" for each in drawn_here)
+        panels[-1, column].set_xlabel(f"{curves.axis}\n{meanings}", fontsize=9)
+
+    notes = []
+    if len(shown) < len(curves.names):
+        notes.append(f"The {len(shown)} most unusual of {len(curves.names):,} arrays are shown.")
+    if thinned:
+        notes.append("Long series are thinned to their peaks, troughs and NaNs.")
+    if capped:
+        notes.append(f"Magnitudes are capped at {1 / _LARGEST:g} and {_LARGEST:g}.")
+    if notes:
+        figure.supxlabel(" ".join(notes), fontsize=8, color="0.35")
+    handles = [Line2D([], [], color=colour) for colour in SLAVES[: len(names)]]
+    handles += [Line2D([], [], color=BROKEN, marker=_MARKS[mark][0], linestyle="") for mark in sorted(marks)]
+    texts = [*(label(name, 22) for name in names), *sorted(marks)]
+    if len(curves.slaves) > 1 or marks:
+        across = int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, texts))))
+        figure.legend(handles, texts, loc="outside upper center", ncols=across, frameon=False, fontsize=9)
+    return figure
+
+
+def _chosen(results: Results, statistics: list[str], arrays: _Choice, slaves: _Choice) -> Curves:
+    curves = Curves(current(results, "arrays", columns_for(statistics), encoded=True), "unit", "attr")
+    if not curves.names:
+        raise UsageError("there are no rows of arrays to draw")
+    keep = matching(curves.names, arrays, "array")[curves.name]
+    keep &= matching(curves.slaves, slaves, "slave")[curves.slave]
+    if not keep.any():
+        raise UsageError("those slaves recorded none of those arrays")
+    return curves if keep.all() else Curves(curves.rows.filter(pa.array(keep)), "unit", "attr")
+
+
+def _draw(axes: Axes, x: np.ndarray, y: np.ndarray, slave: np.ndarray) -> set[str]:
+    """Draw one panel, and return the kinds of non-finite value that it marks."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=8)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.yaxis.get_offset_text().set_fontsize(7)
+    axes.grid(color="0.92", linewidth=0.6)
+    finite = np.isfinite(y)
+    drawable = np.where(finite, np.clip(y, -_LARGEST, _LARGEST), np.nan)
+    if not finite.any():
+        axes.set_yticks([])
+        text = "never finite" if len(y) else "not recorded"
+        axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color="0.6", size=9)
+    elif 0 < y[finite].min() < y[finite].max() / 100:
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        drawable = np.maximum(drawable, 1 / _LARGEST)
+    for number in np.unique(slave):
+        mine = slave == number
+        # A point between two gaps has no line to show it.
+        beside = np.pad(finite[mine], 1)
+        alone = np.flatnonzero(beside[1:-1] & ~beside[:-2] & ~beside[2:]).tolist()
+        style = {"marker": ".", "markevery": alone} if alone else {}
+        axes.plot(x[mine], drawable[mine], color=SLAVES[number], linewidth=0.9, alpha=0.85).pop().set(**style)
+    found = {mark: np.unique(x[test(y)]) for mark, (_, _, test) in _MARKS.items()}
+    for mark, at in found.items():
+        if len(at):
+            marker, height, _ = _MARKS[mark]
+            edge = axes.get_xaxis_transform()
+            axes.plot(at, [height] * len(at), marker, color=BROKEN, ms=5, transform=edge, clip_on=False)
+    if not finite.all():
+        axes.axvline(x[~finite].min(), color=BROKEN, linewidth=0.7, linestyle=":")
+    return {mark for mark, at in found.items() if len(at)}

@@ -1,0 +1,124 @@
+"""The picture of a pipeline: a row per device, and a box per forward, backward and optimizer pass."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from metricsunits.analysis.timing.boxes import thin
+from metricsunits.analysis.timing.intervals import Spans, Time
+from metricsunits.analysis.timing.pipeline import (
+    OPTIMIZER,
+    OUT_OF_SCALE,
+    Stages,
+    figures,
+    out_of_scale,
+    stages,
+)
+from metricsunits.query.results import Results
+from metricsunits.views.plots.figure import label, new_figure
+from metricsunits.views.plots.lanes import WIDTH, draw_boxes, legend, settle, time_axis, tint
+
+MAX_DEVICES = 64
+
+_KINDS = {
+    "F": ("F forward", "#2b66ad"),
+    "B": ("B backward", "#c85a12"),
+    "W": ("W weight gradient", "#2a7d4f"),
+    "BW": ("BW both gradients", "#7a4a9e"),
+    "R": ("R recomputation", "#b0305c"),
+    OPTIMIZER: (OPTIMIZER, "#f0d878"),
+}
+_MAX_SHADES = 8
+_LIGHTEST = 0.6
+_COLUMNS = 500
+
+
+def pipeline(
+    results: Results, schedule: Results | None = None, *, start: Time = None, end: Time = None
+) -> Figure:
+    """Draw the pipeline in `results`, clipped to `start` and `end` as `metricsunits.pipeline` does.
+
+    A `schedule` is drawn above it on the same scale, starting with the first iteration shown.
+    """
+    run = stages(results, start, end)
+    panels = [("", run, figures(run))]
+    low, high = run.start, run.end
+    if schedule is not None:
+        plan = stages(schedule, what="the schedule")
+        shift = run.first_iteration_start - plan.first_iteration_start
+        high = max(high, plan.end + shift) if end is None else high
+        moved = replace(plan, spans=plan.spans.shifted(shift).clipped(low, high))
+        panels = [("Planned: ", moved, figures(plan)), ("Measured: ", run, panels[0][2])]
+
+    rows = [min(len(panel.devices), MAX_DEVICES) for _, panel, _ in panels]
+    figure = new_figure(WIDTH, 0.95 + 0.4 * len(rows) + sum(rows) * (0.3 if sum(rows) <= 16 else 0.18))
+    grid = figure.subplots(len(rows), sharex=True, squeeze=False, height_ratios=rows)[:, 0]
+    any_open = any(panel.spans["open"].any() for _, panel, _ in panels)
+    for axes, count, (prefix, panel, found) in zip(grid, rows, panels, strict=True):
+        unit = time_axis(axes, low, high, any_open=any_open)
+        axes.set_ylim(count + 0.1, -0.1)
+        axes.set_yticks(np.arange(count) + 0.5, [label(device, 30) for device in panel.devices[:count]])
+        title = prefix + _rates(found["iterations"])
+        axes.set_title(title[0].upper() + title[1:], loc="left", fontsize=9.5)
+        if count < len(panel.devices):
+            axes.set_title(f"the first {count} of {len(panel.devices):,} devices", loc="right", fontsize=8)
+        axes.label_outer()
+    if schedule is not None and out_of_scale(panels[1][2], panels[0][2]):
+        figure.suptitle(f"Check the time units: {OUT_OF_SCALE}.", fontsize=9.5, color="#a52a3c")
+
+    all_spans = [panel.spans for _, panel, _ in panels]
+    chunks = np.unique(np.concatenate([spans["chunk"][spans["chunk"] >= 0] for spans in all_spans]))
+    shades = np.linspace(0, _LIGHTEST, min(max(len(chunks), 1), _MAX_SHADES))
+    entries: list[tuple[str, Any]] = [
+        entry for kind, entry in _KINDS.items() if any(spans.has("kind", kind).any() for spans in all_spans)
+    ]
+    if len(chunks) > 1:
+        for first, shade in enumerate(shades):
+            entries.append(
+                (f"chunk {', '.join(map(str, chunks[first :: len(shades)][:9]))}", tint("#444444", shade))
+            )
+    legend(figure, entries, any_open=any_open)
+    settle(figure)
+    for axes, (_, panel, _) in zip(grid, panels, strict=True):
+        _draw(axes, replace(panel, start=low, end=high), unit, chunks, shades)
+    return figure
+
+
+def _rates(iterations: list[dict[str, Any]]) -> str:
+    if not iterations:
+        return "no compute in this window"
+    whole = [each for each in iterations if not each["partial"]]
+
+    def percent(key: str) -> str:
+        values = [each[key] for each in whole or iterations]
+        return (
+            ", ".join(f"{value:.1%}" for value in values) if len(values) <= 4 else f"{np.median(values):.1%}"
+        )
+
+    text = f"bubble rate {percent('bubble_rate')}; idle {percent('idle_fraction')}"
+    if len(whole or iterations) > 4:
+        return f"{text} (medians of {len(whole or iterations):,} iterations)"
+    return text if whole else f"{text} (of the part shown)"
+
+
+def _draw(axes: Axes, panel: Stages, unit: float, chunks: np.ndarray, shades: np.ndarray) -> None:
+    spans: Spans = panel.spans.where(panel.spans["device"] < MAX_DEVICES)
+    kinds = list(_KINDS)
+    kind = np.array([kinds.index(word) if word in _KINDS else -1 for word in spans.words["kind"]])[
+        spans["kind"]
+    ]
+    shade = np.where(spans.has("kind", OPTIMIZER), 0, np.searchsorted(chunks, spans["chunk"]) % len(shades))
+    spans = spans.with_columns(row=spans["device"], colour=kind * len(shades) + shade)
+    fills = [tint(colour, share) for _, colour in _KINDS.values() for share in shades]
+    draw_boxes(
+        axes,
+        thin(spans, panel.start, panel.end, _COLUMNS),
+        unit,
+        np.arange(MAX_DEVICES),
+        fills,
+        lambda span: "" if spans["minibatch"][span] < 0 else str(spans["minibatch"][span]),
+        is_open=spans["open"],
+    )

@@ -1,0 +1,62 @@
+"""The difference between two runs in the terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from metricsunits.diagnosis.wording.phrases import at, count, duration, listing, on, times
+from metricsunits.views.text import console, printable
+
+_MOST_LINES = 10
+
+
+def _values(difference: Mapping[str, Any]) -> str:
+    good, bad, statistic = (difference[key] for key in ("good", "bad", "statistic"))
+    if statistic == "checksum":
+        return "the statistics agree, but the elements' bits or order do not"
+    digits = next((digits for digits in range(4, 17) if f"{good:.{digits}g}" != f"{bad:.{digits}g}"), 17)
+    words = {"value": "it", "nans": "its count of NaNs", "infs": "its count of infs"}
+    subject = words.get(statistic, f"its {statistic}")
+    return f"{subject} is {good:.{digits}g} in the good run and {bad:.{digits}g} in the bad one"
+
+
+def print_diff(figures: Mapping[str, Any]) -> None:
+    out = console()
+
+    def say(text: str, style: str | None = None) -> None:
+        out.print(printable(text), style=style, soft_wrap=True)
+
+    compared, first = figures["compared"], figures["first_difference"]
+    values = [count(compared[kind], kind[:-1]) for kind in ("arrays", "scalars") if compared[kind]]
+    if first:
+        say(
+            f"The runs part{at(first)}, in {first['name']}{on([first['slave']])}: {_values(first)}.",
+            "bold red",
+        )
+        if (arrays := figures["arrays_differing"])["in_all"]:
+            say(
+                f"  Of {count(compared['arrays'], 'array')}, {arrays['at_first']:,} differed there "
+                f"and {arrays['in_all']:,} at some step."
+            )
+        for each in [each for each in figures["scalars_differing"] if each != first][:_MOST_LINES]:
+            say(f"  {each['name']}{on([each['slave']])} differs{at(each, 'from')}: {_values(each)}.")
+    elif values:
+        say(f"No difference in {listing(values)}.", "bold green")
+    else:
+        say("The runs have no array or scalar to compare.", "bold yellow")
+    if slower := figures["slower"]:
+        say(f"{len(slower):,} of {count(compared['operations'], 'operation')} slowed:", "bold red")
+        for each in slower[:_MOST_LINES]:
+            before, after = (duration(each[key] / 1e3) for key in ("baseline_ms", "ms"))
+            say(
+                f"  {each['name']}{on(each['slaves'])}: from {before} to {after}, {times(each['ratio'])} as long"
+            )
+    elif compared["operations"]:
+        say(f"Nothing slowed among {count(compared['operations'], 'operation')}.", "bold green")
+    left_out: dict[tuple[str, str], list[str]] = {}
+    for each in figures["not_compared"]:
+        left_out.setdefault((each["kind"], each["reason"]), []).append(each["name"])
+    if left_out:
+        say("Not compared:", "dim")
+    for (kind, reason), names in left_out.items():
+        label = "" if kind == "steps" else f"{kind}s " if names[1:] else f"{kind} "
+        say(f"  {label}{listing(names, 6)}: {reason}", "dim")

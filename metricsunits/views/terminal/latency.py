@@ -1,0 +1,85 @@
+"""Latency ranges and their check in the terminal."""
+
+from typing import Any
+
+from rich.console import Console
+
+from metricsunits.views.terminal.columns import print_columns
+from metricsunits.views.terminal.summary import counted
+from metricsunits.views.text import console, printable
+
+_MOST_ROWS = 30
+
+
+def _ms(value: float) -> str:
+    return f"{value:,.0f} ms" if value >= 1000 else f"{value:.3g} ms" if value >= 0.1 else f"{value:.4f} ms"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+
+
+def _say(out: Console, text: str, style: str | None = None) -> None:
+    out.print(printable(text), style=style, soft_wrap=True)
+
+
+def print_fit(figures: dict[str, Any], folder: object) -> None:
+    out = console()
+    operations = sorted(figures["operations"], key=lambda each: -each["mean"] * each["count"])
+    rows = [
+        [
+            each["name"],
+            str(each["id"]),
+            f"{each['count']:,}",
+            *(_ms(each[key]) for key in ("mean", "std", "p99")),
+        ]
+        for each in operations[:_MOST_ROWS]
+    ]
+    print_columns(out, ["operation", "id", "spans", "mean", "std", "p99"], rows, left=1)
+    shown = f"; these {len(rows)} took the most time" if len(rows) < len(operations) else ""
+    out.print()
+    _say(out, f"Wrote the ranges of {counted(len(operations), 'operation')} to {folder}{shown}.")
+    if few := figures["too_few_samples"]:
+        _say(out, f"Too few samples to be checked later: {_some(few)}.", "yellow")
+
+
+def print_check(figures: dict[str, Any]) -> None:
+    out = console()
+    slow, checked = figures["slow"], counted(len(figures["checked"]), "operation")
+    if slow:
+        _say(out, f"{len(slow):,} of {checked} slowed.", "bold red")
+        rows = [
+            [
+                *(each["name"], _some(each["slaves"]) or "all together", each["statistic"]),
+                *(_ms(each["baseline_ms"]), _ms(each["ms"]), f"{each['ratio']:.2f}x", f"{each['count']:,}"),
+            ]
+            for each in slow
+        ]
+        out.print()
+        print_columns(out, ["operation", "on", "by its", "was", "is", "ratio", "spans"], rows, left=3)
+    elif figures["checked"]:
+        _say(out, f"Nothing slowed among {checked}.", "bold green")
+    else:
+        _say(out, "No operation could be checked.", "bold yellow")
+    if worst := figures["worst_spans"]:
+        out.print()
+        _say(out, "Worst single spans" + ("" if slow else ", which alone do not fail the check"), "bold")
+        places = ["slave", *(key for key in ("job", "step") if any(each[key] is not None for each in worst))]
+        rows = [
+            [
+                each["name"],
+                *("-" if each[key] is None else str(each[key]) for key in places),
+                *(_ms(each["ms"]), _ms(each["limit_ms"])),
+            ]
+            for each in worst
+        ]
+        print_columns(out, ["operation", *places, "took", "usually within"], rows, left=2)
+    reasons: dict[str, list[str]] = {}
+    for each in figures["not_checked"]:
+        reasons.setdefault(each["reason"], []).append(each["name"])
+    if figures["not_seen"]:
+        reasons["not in this run"] = figures["not_seen"]
+    if reasons:
+        out.print()
+    for reason, names in reasons.items():
+        _say(out, f"Not checked ({reason}): {_some(names)}", "yellow")

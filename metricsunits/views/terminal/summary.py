@@ -1,0 +1,164 @@
+"""The summary of a run in the terminal."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from metricsunits.analysis.arrays.curves import MEANINGS, natural
+from metricsunits.analysis.arrays.trends import notability
+from metricsunits.analysis.summary import LEADING, summary
+from metricsunits.diagnosis.diagnose import diagnose
+from metricsunits.query.results import Results
+from metricsunits.views.terminal.findings import print_findings
+from metricsunits.views.text import console, printable
+
+MOST_ROWS = 24
+_BARS = "▁▂▃▄▅▆▇█"
+_NON_FINITE = "!"
+_Figures = dict[str, Any]
+
+
+def print_summary(
+    results: Results, *, arrays: Iterable[str] | None = None, most: int | None = MOST_ROWS
+) -> None:
+    """Print the state of a run, its arrays and scalars (`most` to a table), and its findings."""
+    figures = summary(results, arrays=arrays)
+    out = console()
+    for line in _head(figures):
+        out.print(line)
+    for statistic in LEADING:
+        rows = [each for each in figures["arrays"] if (each["statistic"] or LEADING[-1]) == statistic]
+        _table(out, f"Arrays by {statistic} ({MEANINGS[statistic]})", rows, ("size", "last", "highest"), most)
+    for axis in dict.fromkeys(each["axis"] for each in figures["scalars"]):
+        rows = [each for each in figures["scalars"] if each["axis"] == axis]
+        _table(out, "Scalars", rows, ("last", "lowest", "highest"), most)
+    out.print()
+    print_findings(diagnose(results), reasons=False)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def state(figures: _Figures) -> str:
+    """One word for how the run ended."""
+    if figures["complete"]:
+        return "complete"
+    status = figures["attempts"][-1]["status"] if figures["attempts"] else None
+    return status if status in ("failed", "interrupted") else "incomplete"
+
+
+def duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{minutes} min" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def remarks(figures: _Figures) -> list[str]:
+    """What the reader must know before trusting the figures."""
+    lost = figures["rows_not_written"]
+    return [*([f"{counted(lost, 'row')} could not be written."] if lost else []), *figures["notes"]]
+
+
+def _head(figures: _Figures) -> list[Text]:
+    slaves, attempts = sorted(figures["slaves"], key=natural), figures["attempts"]
+    word = state(figures)
+    line = Text.assemble("Run ", (word, "bold green" if word == "complete" else "bold red"))
+    if word == "incomplete":
+        line.append(" (still running, killed or cut short)")
+    if attempts and attempts[-1]["seconds"] is not None:
+        line.append(f" after {duration(attempts[-1]['seconds'])}")
+    if len(attempts) > 1:
+        line.append(f", in the last of {len(attempts)} attempts")
+    lines = [line]
+    if slaves and slaves != ["local"]:
+        shown = slaves if len(slaves) <= 8 else [*slaves[:6], "…", slaves[-1]]
+        lines.append(Text(printable(f"{counted(len(slaves), 'slave')}: {', '.join(shown)}")))
+    rows = ", ".join(f"{count:,} {name}" for name, count in figures["rows"].items() if count)
+    lines.append(Text(printable(f"Rows: {rows or 'none'}")))
+    if figures["error"]:
+        lines.append(Text(f"Error: {printable(figures['error'].rstrip(), lines=True)}", "red"))
+    return lines + [Text(f"Note: {printable(note)}", "yellow") for note in remarks(figures)]
+
+
+def sparkline(trend: Sequence[float | None]) -> str:
+    """A bar for each value, `!` for NaN or inf and a space for None. A wide range gets a log scale."""
+    values = np.array([math.nan if value is None else value for value in trend], float)
+    finite = values[np.isfinite(values)]
+    levels = np.zeros(len(values))
+    if len(finite) and finite.min() < finite.max():
+        with np.errstate(all="ignore"):
+            scaled = np.log(values) if 0 < finite.min() < finite.max() / 100 else values / abs(finite).max()
+            low, high = np.sort(scaled[np.isfinite(values)])[[0, -1]]
+            levels = np.nan_to_num(np.rint((scaled - low) / (high - low) * (len(_BARS) - 1)))
+    return "".join(
+        " " if value is None else _BARS[int(level)] if math.isfinite(value) else _NON_FINITE
+        for value, level in zip(trend, levels, strict=True)
+    )
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, int):
+        scale = max(0, min(4, (len(str(value)) - 1) // 3)) if value >= 100_000 else 0
+        return f"{value / 1000**scale:.1f}{' kMGT'[scale]}" if scale else f"{value:,}"
+    if math.isnan(value):
+        return "NaN"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.{4 if 0.1 <= abs(value) < 1e3 else 3}g}"
+
+
+def _shortened(name: str, width: int) -> str:
+    """Names differ at their ends, so the start gives way."""
+    if cell_len(name) <= width:
+        return name
+    name = name[-width:]
+    while cell_len(name) >= width:
+        name = name[1:]
+    return f"…{name}"
+
+
+def _table(out: Console, title: str, rows: list[_Figures], columns: Sequence[str], most: int | None) -> None:
+    if not rows:
+        return
+    kept = sorted(sorted(range(len(rows)), key=lambda index: notability(rows[index]))[:most])
+    shown = [rows[index] for index in kept]
+    recorded = [row for row in rows if row["records"]]
+    span = ""
+    if recorded:
+        first, last = min(row["from"] for row in recorded), max(row["to"] for row in recorded)
+        span = f", {rows[0]['axis']}s {first:,} to {last:,}"
+    cells = [["name", *columns, "trend"]] + [
+        [printable(row["name"]), *(number(row[column]) for column in columns), sparkline(row["trend"])]
+        for row in shown
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    widths[0] = max(8, min(widths[0], out.width - sum(widths[1:]) - 2 * len(widths[1:])))
+    out.print()
+    out.print(Text.assemble((title, "bold"), span))
+    for index, (name, *middle, trend) in enumerate(cells):
+        name = _shortened(name, widths[0])
+        line = Text(name + " " * (widths[0] - cell_len(name)), "" if index else "dim")
+        line.append("".join(cell.rjust(width + 2) for cell, width in zip(middle, widths[1:], strict=False)))
+        line.append(f"  {trend.rstrip()}", "cyan" if index else "")
+        if index and shown[index - 1]["non_finite"]:
+            line.stylize("bold red")
+        out.print(line, no_wrap=True, overflow="crop")
+    if broken := [row for row in rows if row["non_finite"]]:
+        place = min(broken, key=notability)["first_non_finite"]
+        # Among many, the first slave is a matter of chance; the findings name the one that began it.
+        keys = ("job", "step", "slave")[: 3 if len(broken) == 1 else 2]
+        since = ", ".join(f"{key} {place[key]}" for key in keys if place[key] not in (None, "local"))
+        note = f"{_NON_FINITE} NaN or inf in {len(broken):,} of {len(rows):,}" + f", from {since}" * bool(
+            since
+        )
+        out.print(Text(printable(note), "red"))
+    if len(shown) < len(rows):
+        note = f"These are the {len(shown)} most unusual of {len(rows):,}; summary --all shows every one."
+        out.print(Text(note, "dim"))

@@ -1,0 +1,200 @@
+"""The report: one HTML file that holds its data, its styles and its scripts, and asks no host for anything."""
+
+import base64
+import gc
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from metricsunits._version import __version__
+from metricsunits.analysis.arrays.curves import (
+    PLACE,
+    Curves,
+    array_curves,
+    columns_for,
+    natural,
+    scalar_curves,
+)
+from metricsunits.analysis.summary import facts
+from metricsunits.diagnosis.diagnose import diagnose
+from metricsunits.errors import UsageError
+from metricsunits.query.attempts import current
+from metricsunits.query.results import Results, require_results
+from metricsunits.store.atomic import atomic_write, check_writable
+from metricsunits.views import colours
+from metricsunits.views.terminal import summary
+from metricsunits.views.text import printable
+from metricsunits.views.web import evidence, timing
+from metricsunits.views.web.packing import compressed, pack
+
+STATISTICS = ("delta", "update_ratio", "abs", "l2", "mean", "std", "min", "max", "zero_share")
+# Characters for the curves. Plotly takes 2 MB more, and the timeline and the heatmap some tenths.
+_BUDGETS = {"arrays": 6_000_000, "scalars": 800_000}
+_MOST_FINDINGS = 100
+_SCRIPTS = ("drawing.js", "unpack.js", "curves.js", "overview.js", "timeline.js", "system.js", "main.js")
+
+
+def report(
+    results: Results,
+    path: str | os.PathLike[str],
+    *,
+    title: str = "Run report",
+    statistics: str | Iterable[str] | None = None,
+    latency: Mapping[str, Any] | None = None,
+) -> None:
+    """Write one self-contained HTML page about a run to `path`, atomically.
+
+    `statistics` chooses what can be charted of each array; fewer leave room for more points. `latency` is
+    what `metricsunits.latency.check` returned, whose slow operations then join the findings.
+    """
+    require_results(results)
+    if latency is not None and not (
+        isinstance(latency, Mapping) and {"slow", "not_checked"} <= latency.keys()
+    ):
+        raise UsageError("latency must be what metricsunits.latency.check(results, ranges_dir) returned")
+    chosen = list(dict.fromkeys([statistics] if isinstance(statistics, str) else statistics or STATISTICS))
+    columns_for(chosen)
+    check_target(path)
+    diagnosis = diagnose(results)
+    gc.collect()  # The rules' tracks refer to their table and it to them, and they hold whole columns.
+    findings = [*diagnosis["findings"], *map(_slow_operation, latency["slow"] if latency else [])]
+    findings.sort(key=lambda finding: finding["severity"] == "info")
+    data, sections = _contents(results, chosen, findings[:_MOST_FINDINGS], latency)
+    held = {each["name"] for packed in data["arrays"] for each in packed["statistics"]}
+    if statistics and (absent := [name for name in chosen if name not in held]):
+        raise UsageError(
+            f"this run's arrays have no values of {' or '.join(absent)}; choose another statistic"
+        )
+    run = facts(results)
+    page = _render(
+        data,
+        title=title,
+        run=run,
+        state=summary.state(run),
+        remarks=summary.remarks(run),
+        tiles=_tiles(run, data),
+        findings=findings[:_MOST_FINDINGS],
+        more_findings=len(findings[_MOST_FINDINGS:]),
+        diagnosis=diagnosis,
+        sections=sections,
+    )
+    with atomic_write(path) as file:
+        file.write(page.encode())
+
+
+def check_target(path: str | os.PathLike[str]) -> None:
+    """Raise `UsageError` unless a report can be saved there. The suffix guards a run's own files."""
+    if not os.fspath(path).lower().endswith((".html", ".htm")):
+        raise UsageError(f"{path}: a report's name must end in .html")
+    check_writable(path)
+
+
+def _slow_operation(slow: Mapping[str, Any]) -> dict[str, Any]:
+    where = f" on {slow['slave']}" if slow["slave"] else ""
+    now, before = timing.milliseconds(slow["ms"]), timing.milliseconds(slow["baseline_ms"])
+    return {
+        **dict.fromkeys(["unit", "attr", "step", "job"]),
+        **{"rule": "latency", "severity": "warning", "slave": slow["slave"], "folded": []},
+        "message": f"{slow['name']} slowed{where}: its {slow['statistic']} is {now}, against {before} in its range",
+        "advice": "Look for what changed since the ranges were fitted; fit them again if this is the new normal.",
+        "figures": {key: slow[key] for key in ("ratio", "added_ms", "count")},
+    }
+
+
+def _contents(
+    results: Results,
+    statistics: list[str],
+    findings: Sequence[Mapping[str, Any]],
+    latency: Mapping[str, Any] | None,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What the page's scripts need, and the sections that have data, in order."""
+    candidates = {
+        "arrays": [array_curves(results)],
+        "scalars": scalar_curves(current(results, "scalars", [*PLACE, "name", "value"], encoded=True)),
+    }
+    data: dict[str, Any] = {"arrays": [], "scalars": []}
+    held: dict[str, list[tuple[Curves, list[int]]]] = {"arrays": [], "scalars": []}
+    for section, sets in candidates.items():
+        for curves in (each for each in sets if each.names):
+            needed = [name for each in findings if (name := evidence.name_in(curves, each)) is not None]
+            wanted = statistics if section == "arrays" else ["value"]
+            packed, shown = pack(curves, wanted, _BUDGETS[section] // len(sets), needed)
+            if packed["statistics"]:
+                data[section].append(packed)
+                held[section].append((curves, shown))
+    data["timeline"], data["system"] = timing.timeline(results, findings), timing.system(results)
+    everything = {**data, "latency": timing.latency(results, latency)}
+    order = ("arrays", "scalars", "timeline", "latency", "system")
+    sections = {name: everything[name] for name in order if everything[name]}
+    slaves = {lane["slave"] for view in data["timeline"] for lane in view["lanes"] if lane["slave"]}
+    for packed in (*data["arrays"], *data["scalars"]):
+        slaves.update([] if packed["pooled"] else packed["slaves"])
+    data["slaves"] = sorted(slaves, key=lambda slave: (slave == "master", natural(slave)))
+    data["evidence"] = [evidence.locate(finding, held, list(sections)) for finding in findings]
+    return data | {"colours": colours.SLAVES, "broken": colours.BROKEN}, sections
+
+
+def _tiles(run: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, str]:
+    """The figures at the head of the page."""
+    tiles = {"Slaves": f"{len(run['slaves']):,}"} if run["slaves"] else {}
+    for section in ("arrays", "scalars"):
+        if count := sum(len(packed["names"]) + packed["left_out"] for packed in data[section]):
+            tiles[section.title()] = f"{count:,}"
+    for packed in [*data["arrays"], *data["scalars"]][:1]:
+        first, last = (each // packed["ticks"] for each in (packed["buckets"]["start"], packed["end"]))
+        tiles[f"{packed['axis'].title()}s"] = f"{first:,} to {last:,}"
+    tiles["Rows"] = f"{sum(run['rows'].values()):,}"
+    if len(run["attempts"]) > 1:
+        tiles["Attempts"] = f"{len(run['attempts']):,}"
+    for last in run["attempts"][-1:]:
+        if last["seconds"] is not None:
+            tiles["Took"] = summary.duration(last["seconds"])
+        if 0 < (last["started_ns"] or 0) < 2**63:
+            tiles["Started"] = f"{datetime.fromtimestamp(last['started_ns'] / 1e9, UTC):%Y-%m-%d %H:%M} UTC"
+    return tiles
+
+
+def _figure(value: object) -> str:
+    """One of the figures behind a finding."""
+    if isinstance(value, Mapping):
+        value = [f"{key}: {_figure(item)}" for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return (", ".join(map(_figure, value[:12])) or "none") + (
+            f" and {len(value) - 12:,} more" * (len(value) > 12)
+        )
+    return summary.number(value) if isinstance(value, float | None) else str(value)
+
+
+def _shown(value: object) -> object:
+    return value if isinstance(value, Markup) else printable(value, lines=True)
+
+
+def _render(data: Mapping[str, Any], **context: Any) -> str:
+    def asset(name: str) -> str:
+        return files("metricsunits.views.web").joinpath("assets", name).read_text("utf-8")
+
+    script = '"use strict";\n' + "\n".join(map(asset, _SCRIPTS))
+    plotly = files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
+    # Only these two scripts can run, whatever else may find its way into the page.
+    hashes = (base64.b64encode(hashlib.sha256(each).digest()).decode() for each in (script.encode(), plotly))
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(figure=_figure, milliseconds=timing.milliseconds, counted=summary.counted)
+    return environment.from_string(asset("report.html")).render(
+        **context,
+        data=data,
+        version=__version__,
+        hashes=list(hashes),
+        style=Markup(asset("report.css")),
+        script=Markup(script),
+        packed_plotly=Markup(compressed(plotly) if context["sections"].keys() - {"latency"} else ""),
+        packed_data=Markup(compressed(json.dumps(data, separators=(",", ":"), allow_nan=False).encode())),
+    )

@@ -1,1 +1,0 @@
-"""`watch` and `time_loader`, for loops that the user owns. All PyTorch code is here."""
