@@ -17,29 +17,29 @@ from metricsunits.views.plots.figure import save
 BATCH = 20_000
 
 
-def recording(folder: Path) -> None:
+def record(folder: Path) -> None:
     timeline = mu.Timeline(mu.Workflow())
-    session = timeline._node.session
-    session.record_to(folder)
+    recording = timeline._node.session.recording
+    recording.write_to(folder)
 
     # Each flushes, so that encoding and journalling are on the clock.
     def plain() -> None:
         for _ in range(BATCH):
             with timeline.span("forward"):
                 pass
-        session.recorder.flush()
+        recording.writer.flush()
 
     def full() -> None:
         for number in range(BATCH):
             with timeline.span("F", kind="F", lane="stage 0", minibatch=number, chunk=1):
                 pass
-        session.recorder.flush()
+        recording.writer.flush()
 
     def unit() -> None:
         for _ in range(BATCH):
-            with session.span("Trainer", "unit"):
+            with timeline._node.session.span("Trainer", "unit"):
                 pass
-        session.recorder.flush()
+        recording.writer.flush()
 
     def by_hand() -> None:
         kept = []
@@ -48,7 +48,7 @@ def recording(folder: Path) -> None:
             kept.append(("forward", start, time.monotonic_ns()))
 
     seconds = race({"a span": plain, "a span with every argument": full, "a unit's span": unit, "": by_hand})
-    session.finish(pickle=False)
+    recording.finish(pickle=False)
     floor = seconds.pop("")
     for what, taken in seconds.items():
         detail = f"{taken / floor:.0f}x two clock reads and an append"
@@ -94,7 +94,7 @@ def reading(folder: Path, count: int) -> dict[str, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        recording(folder)
+        record(folder)
         quarter, million = reading(folder, 250_000), reading(folder, 1_000_000)
         for task, seconds in million.items():
             growth = seconds / quarter[task] / 4

@@ -14,7 +14,7 @@ _MOVED = {
         "receivers_unit": "cluster.shipping.codec:receivers_unit",
         "receivers_definition": "cluster.shipping.codec:receivers_definition",
     },
-    "collectors.measuring": {"_ArrayRows": "recording.arrays:_ArrayRows"},
+    "collectors.measuring": {"_ArrayRows": "recording.arrays:ArrayRows"},
     "collectors.system": {},
     "collectors.system.once_per_host": {"SampleOutbox": "recording.system.once_per_host:SampleOutbox"},
     "collectors.system.sampler": {
@@ -26,7 +26,7 @@ _MOVED = {
     "watching": {},
     "watching.activations": {"_Hook": "integrations.torch.activations:_Hook"},
     "watching.batches": {"Batches": "loop.batches:Batches", "_epoch": "loop.batches:_epoch"},
-    "watching.watch": {"Run": "loop.watch:Run"},
+    "watching.watch": {"Run": "loop.run:Run"},
 }
 
 

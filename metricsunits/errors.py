@@ -1,7 +1,12 @@
-"""Every error that the package raises on purpose."""
+"""Every error that the package raises on purpose, and how an error is shown."""
 
+import contextlib
 import importlib
+import os
+import traceback
 from types import ModuleType
+
+_PACKAGE = os.path.dirname(__file__)
 
 
 class MetricsUnitsError(Exception):
@@ -27,6 +32,8 @@ class RunError(MetricsUnitsError):
 class UnitError(RunError):
     """A unit's own code raised. The message names the unit, the slave and the job."""
 
+    slave: str | None = None  # Where it ran, or whom the master served.
+
 
 class NoMoreJobs(MetricsUnitsError):
     """Raised by a unit that has no work left to hand out."""
@@ -40,3 +47,33 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise UsageError(
             f"this needs the extra '{extra}' ({error}): in a clone of metricsunits, pip install '.[{extra}]'"
         ) from error
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, MetricsUnitsError) and str(error):
+        return str(error)
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def first_line(error: BaseException) -> str:
+    return describe(error).partition("\n")[0]
+
+
+def _users_traceback(error: BaseException) -> str:
+    """The traceback of `error` from the first frame that is not ours."""
+    frames = error.__traceback__
+    while (
+        frames
+        and frames.tb_next
+        and frames.tb_frame.f_code.co_filename.startswith((_PACKAGE + "/", "<frozen", contextlib.__file__))
+    ):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def explain(error: BaseException) -> str:
+    """What to show for a failed run: the cause in a line, then the user's own traceback if there is one."""
+    original = error.__cause__ if isinstance(error, RunError) else error
+    if original is None or (original is error and isinstance(error, MetricsUnitsError)):
+        return describe(error)
+    return f"{describe(error)}\n\n{_users_traceback(original)}"

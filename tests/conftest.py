@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from benchmarks.simulated_clock import SimulatedClock
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -29,3 +31,11 @@ def cli(tmp_path):
         return subprocess.run(command, capture_output=True, text=True, timeout=240, cwd=tmp_path, **options)
 
     return run
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The clock of every recording that the test starts in its own process."""
+    simulated = SimulatedClock()
+    monkeypatch.setattr("metricsunits.recording.recording.Clock", lambda: simulated)
+    return simulated

@@ -16,7 +16,9 @@ from benchmarks.zoo.scoring import score
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.zoo", description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[110])
-    parser.add_argument("--quick", action="store_true", help="only the subset that the tests run")
+    parser.add_argument(
+        "--quick", action="store_true", help="only the subset that the tests run, on a simulated clock"
+    )
     parser.add_argument("--only", nargs="+", default=[], metavar="CASE", help="only the cases of these names")
     parser.add_argument(
         "--keep", type=Path, metavar="DIR", help="keep the runs there; a seed found there is only scored"

@@ -211,7 +211,7 @@ def all_reduce_left_off(t):
 @case(ranks=2, quick=True)
 def slow_loader_on_one_rank(t):
     t.steps = 30
-    t.on("load", lambda: time.sleep(2 * DELAY))
+    t.on("load", lambda: t.sleep(2 * DELAY))
     return expect("straggler", slave=t.slave, cause="loading")
 
 
@@ -219,7 +219,7 @@ def slow_loader_on_one_rank(t):
 def one_rank_slows_down(t):
     def dawdle(*arguments):
         if t.rank == t.culprit and t.step >= t.at:
-            time.sleep(DELAY)
+            t.sleep(DELAY)
 
     t.layer.register_forward_hook(dawdle)
     return expect("straggler", step=t.at, within=3, slave=t.slave, cause="compute")
@@ -228,27 +228,27 @@ def one_rank_slows_down(t):
 @case(ranks=2, variants=2)
 def one_rank_stalls_before_the_model(t):
     """Where DDP then broadcasts buffers, both ranks spend the time in one span, and this is missed."""
-    t.on("forward", lambda: time.sleep(DELAY), later=True)
+    t.on("forward", lambda: t.sleep(DELAY), later=True)
     return expect("straggler", step=t.at, within=3, slave=t.slave, cause="compute")
 
 
 @case(variants=2, quick=True)
 def slow_loader(t):
     t.steps = 25
-    t.on("load", lambda: time.sleep(DELAY))
+    t.on("load", lambda: t.sleep(DELAY))
     return expect("loader-starved", slave="local")
 
 
 @case(variants=2)
 def loader_that_stalls_every_fourth_batch(t):
-    t.on("load", lambda: t.step % 4 or time.sleep(DELAY))
+    t.on("load", lambda: t.step % 4 or t.sleep(DELAY))
     return expect("loader-starved", slave="local")
 
 
 @case(models=("mlp",), variants=1)
 def leak(t):
     kept, t.steps = [], 200
-    t.on("forward", lambda: (kept.append(torch.ones(300_000)), time.sleep(0.045)))
+    t.on("forward", lambda: (kept.append(torch.ones(300_000)), t.sleep(0.045)))
     return expect("memory-growth", slave="local")
 
 
@@ -256,7 +256,7 @@ def leak(t):
 def node_without_work(t):
     """Each rank's CPU time stands for a node's when this is scored, since there is only one machine."""
     run_for(t, 10)
-    t.on("forward", lambda: time.sleep(0.5))
+    t.on("forward", lambda: t.sleep(0.5))
     return expect("idle-node", node=t.slave)
 
 
@@ -273,18 +273,18 @@ def run_for(t, seconds):
     t.schedule = schedule
 
 
-def die():
-    time.sleep(2)  # Long enough for a flush, as in a hang that a scheduler ends.
+def die(t):
+    t.sleep(2)  # Long enough for a flush, as in a hang that a scheduler ends.
     os.kill(os.getpid(), signal.SIGKILL)
 
 
 @case(variants=1, fatal=True, quick=True)
 def killed_in_a_hang(t):
-    t.on("forward", die, once=True)
+    t.on("forward", lambda: die(t), once=True)
     return expect("incomplete", step=t.at - 1, slave="local")
 
 
 @case(ranks=2, variants=1, fatal=True)
 def one_rank_killed(t):
-    t.on("load", die, once=True)
+    t.on("load", lambda: die(t), once=True)
     return expect("incomplete", step=t.at - 1, slave=t.slave)

@@ -1,7 +1,6 @@
 """Healthy runs, most of them with something that looks like a fault."""
 
 import math
-import time
 
 import torch
 
@@ -113,18 +112,18 @@ def every_fifth_step_with_clipping(t):
 @case(variants=1, quick=True)
 def slow_first_batch(t):
     t.at = 1
-    t.on("load", lambda: time.sleep(0.5), once=True)
+    t.on("load", lambda: t.sleep(0.5), once=True)
 
 
 @case(ranks=2, variants=2, quick=True)
 def one_pause(t):
-    t.on(t.random.choice(["load", "forward"]), lambda: time.sleep(0.5), once=True)
+    t.on(t.random.choice(["load", "forward"]), lambda: t.sleep(0.5), once=True)
 
 
 @case(ranks=2, variants=2)
 def rotating_slowness(t):
     t.steps, t.culprit, turn = 40, t.rank, t.random.choice([1, 10])
-    t.on("forward", lambda: t.step // turn % 2 == t.rank and time.sleep(DELAY))
+    t.on("forward", lambda: t.step // turn % 2 == t.rank and t.sleep(DELAY))
 
 
 @case(ranks=2, variants=2)
@@ -146,4 +145,4 @@ def node_that_starts_late_and_fills_a_cache(t):
     """Scored like `node_without_work`."""
     cache = []
     run_for(t, 10)
-    t.on("forward", lambda: t.step <= 20 and (cache.append(torch.ones(2_000_000)), time.sleep(0.1)))
+    t.on("forward", lambda: t.step <= 20 and (cache.append(torch.ones(2_000_000)), t.sleep(0.1)))

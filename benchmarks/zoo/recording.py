@@ -67,7 +67,7 @@ def _work(scratch: Path, rank: int, folder: str, seed: int, quick: bool, only: l
         out = Path(folder, str(seed), f"{case.name}-{model}-{optimizer}")
         if ranks > 1:
             torch.distributed.barrier()
-        training = Training(model, optimizer, f"{seed} {out.name}", rank, ranks)
+        training = Training(model, optimizer, f"{seed} {out.name}", rank, ranks, simulated=quick)
         expected = case.plant(training)
         if rank == 0:
             out.mkdir(parents=True)

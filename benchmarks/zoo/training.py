@@ -3,14 +3,18 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from sklearn.datasets import load_digits
 
 import metricsunits as mu
+from benchmarks.simulated_clock import SimulatedClock
 from benchmarks.zoo.models import MODELS
+from metricsunits.recording.clock import Clock
+from metricsunits.recording.recording import Recording
 
 
 @cache
@@ -22,7 +26,11 @@ def _digits() -> tuple[torch.Tensor, torch.Tensor]:
 class Training:
     """A case changes the attributes, and adds hooks with `on`, before `run`."""
 
-    def __init__(self, model: str, optimizer: str, seed: str, rank: int = 0, ranks: int = 1) -> None:
+    def __init__(
+        self, model: str, optimizer: str, seed: str, rank: int = 0, ranks: int = 1, simulated: bool = False
+    ) -> None:
+        self.clock = SimulatedClock() if simulated else Clock()
+        self.sleep = self.clock.sleep
         self.random = random.Random(seed)
         torch.manual_seed(self.random.getrandbits(32))
         self.model, self.optimizer, self.rank, self.ranks = MODELS[model](), optimizer, rank, ranks
@@ -40,6 +48,7 @@ class Training:
         self.unit = self.random.choice(["first", "middle", "head"])
         self.culprit = self.random.randrange(ranks)
         self._hooks: dict[str, list[Callable[[], object]]] = defaultdict(list)
+        self._jitter = random.Random(f"{seed} {rank}")
         self.step = 0
 
     @property
@@ -69,6 +78,16 @@ class Training:
             for hook in self._hooks[point]:
                 hook()
 
+    def _simulate(self, seconds: float, *, all_reduce: bool = False) -> None:
+        """On a simulated clock, let the time of a pass go by, and the wait for the last rank to finish it."""
+        if isinstance(self.clock, SimulatedClock):
+            self.sleep(seconds * self._jitter.uniform(0.8, 1.25))
+            if all_reduce:
+                torch.distributed.all_reduce(
+                    last := torch.tensor(self.clock.now_ns()), torch.distributed.ReduceOp.MAX
+                )
+                self.sleep((last.item() - self.clock.now_ns()) / 1e9)
+
     def _batches(self) -> Iterator[None]:
         images, labels = _digits()
         generator = torch.Generator().manual_seed(self.random.getrandbits(32) + self.rank)
@@ -90,16 +109,18 @@ class Training:
         else:
             optimizer = torch.optim.AdamW(chosen, **settings)
         self.wrapped = torch.nn.parallel.DistributedDataParallel(model) if self.shares_gradients else model
-        with mu.watch(
-            self.wrapped, optimizer if self.shows_optimizer else None, out=out, **self.options
-        ) as run:
+        with patch("metricsunits.loop.watch.Recording", partial(Recording, self.clock)):
+            run = mu.watch(self.wrapped, optimizer if self.shows_optimizer else None, out=out, **self.options)
+        with run:
             for _ in run.batches(self._batches()):
                 optimizer.param_groups[0]["lr"] = self.lr * self.schedule(self.step)
                 with run.span("forward"), torch.autocast("cpu", torch.float16, self.half_forward):
                     self._reach("forward")
                     loss = self.loss_of(self.wrapped(self.images).float(), self.labels)
+                    self._simulate(0.003)
                 with run.span("backward"):
                     self.scaler.scale(loss / self.accumulate).backward()
+                    self._simulate(0.006, all_reduce=self.shares_gradients)
                 self._reach("gradients")
                 if update := self.step % self.accumulate == 0:
                     self.scaler.step(optimizer)

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from metricsunits.analysis.arrays.curves import PLACE, Curves, array_curves, matching, scalar_curves
-from metricsunits.analysis.arrays.thinning import greatest_in
 from metricsunits.analysis.arrays.trends import NO_COURSE, courses, describe, non_finite
 from metricsunits.query import whole
 from metricsunits.query.attempts import current
+from metricsunits.query.grouping import greatest_in
 from metricsunits.query.results import Results, require_results, row_counts
 from metricsunits.store.tables import chunks
 

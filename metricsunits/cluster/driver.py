@@ -82,7 +82,7 @@ class Driver:
             self._snapshot()
         finally:
             self._controls.driving = self._session.running = False
-            self._session.job = None
+            self._session.recording.job = None
             for link in self._links:
                 link.close(orderly=False)
 
@@ -155,7 +155,9 @@ class Driver:
             link = instruction.peer
             if isinstance(instruction, Send):
                 if instruction.message.kind == "job":
-                    instruction.message.info["clock"] = self._session.clock_offset_ns + link.clock.skew_ns
+                    instruction.message.info["clock"] = (
+                        self._session.recording.clock.offset_ns + link.clock.skew_ns
+                    )
                 link.send(instruction.message)
             else:
                 self._links.discard(link)

@@ -11,11 +11,27 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
+from metricsunits._version import __version__
 from metricsunits.errors import UsageError
 
 PROTOCOL = 1
 MAX_BODY_BYTES = 1 << 30
 BEAT_SECONDS = 0.5
+
+
+def versions() -> dict[str, Any]:
+    """Payloads are pickles that name our modules, so the release must agree as well as the messages."""
+    return {"protocol": PROTOCOL, "release": __version__}
+
+
+def mismatch(slave: dict[str, Any], master: dict[str, Any]) -> str | None:
+    """Why two sides with these `versions` cannot work together, if they cannot."""
+    for key, verb in (("protocol", "speaks protocol version"), ("release", "runs release")):
+        theirs, ours = slave.get(key, "unknown"), master.get(key, "unknown")
+        if theirs != ours:
+            advice = "install the same release of metricsunits on both"
+            return f"the slave {verb} {theirs!s:.40} and the master {ours!s:.40}; {advice}"
+    return None
 
 
 class Message(NamedTuple):

@@ -1,11 +1,9 @@
 """`run`: build a workflow, and run it standalone or as the master of some slaves."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +18,10 @@ from metricsunits.cluster.shipping.source import Recipe, describe_graph
 from metricsunits.cluster.snapshot import Snapshot, SnapshotWriter
 from metricsunits.cluster.transports.base import Transport
 from metricsunits.errors import UsageError
+from metricsunits.graph.inspection import session_of
+from metricsunits.graph.workflow import Workflow, lifetime, prepare
 
 if TYPE_CHECKING:
-    from metricsunits.graph.workflow import Workflow
     from metricsunits.query.results import Results
 
 MAX_LOCAL_SLAVES = 1024
@@ -39,7 +38,7 @@ def run(
     job_timeout: float | None = None,
     heartbeat_timeout: float = Settings.heartbeat_timeout,
     snapshot_interval: float = Settings.snapshot_interval,
-) -> Results:
+) -> "Results":
     """Run a workflow to its end, and return its rows.
 
     `file_or_factory` is a file that defines `create_workflow(**params)`, or such a function. It runs standalone,
@@ -90,19 +89,19 @@ class Plan:
             self._snapshot.check_params(params)
             self._params = self._snapshot.params
 
-    def execute(self, transport: Transport | None, controls: Controls) -> Results:
+    def execute(self, transport: Transport | None, controls: Controls) -> "Results":
         if transport is None:
             if self._snapshot:
                 raise UsageError("to resume, say again where the jobs run: --slaves or --dask")
             workflow = self._recipe.build(self._params).workflow
             self._record(workflow)
             try:
-                with workflow._node.session.blaming(workflow, "run"):
+                with session_of(workflow).blaming(workflow, "run"):
                     workflow.run()
             except BaseException as error:
-                workflow._node.session.finish(error)
+                session_of(workflow).recording.finish(error)
                 raise
-            workflow._node.session.finish()  # A subclass's run() may not have.
+            session_of(workflow).recording.finish()  # A subclass's run() may not have.
         else:
             with closing(transport):
                 workflow = self._lead(transport, controls)
@@ -112,28 +111,32 @@ class Plan:
         if self._out is not None:
             folder = self._out if isinstance(self._out, Path) else self._out()
             info = {"workflow": Path(self._recipe.path).name if self._recipe.path else workflow.name}
-            workflow._node.session.record_to(folder, info={**info, "resumed": self._snapshot is not None})
+            session_of(workflow).recording.write_to(
+                folder, info={**info, "resumed": self._snapshot is not None}
+            )
             self.folder = folder
 
     def _lead(self, transport: Transport, controls: Controls) -> Workflow:
         codec = Codec(self._recipe.build(self._params))
         workflow, snapshot = codec.workflow, self._snapshot
-        session, graph = workflow._node.session, describe_graph(workflow)
-        session.role = session.slave = "master"
+        recording, graph = codec.session.recording, describe_graph(workflow)
+        recording.role = recording.slave = "master"
         briefing = Briefing.pack(codec, self._params, self._recipe if transport.starts_slaves else None)
         if snapshot:
             snapshot.load_into(codec, graph)
         self._record(workflow)
-        with workflow._lifetime():
-            snapshot.initialize(codec) if snapshot else workflow._prepare()
+        with lifetime(workflow):
+            snapshot.initialize(codec) if snapshot else prepare(workflow)
             hooks = Hooks(codec)
             hooks.check_hands_out_work()
             ledger = self._resume(snapshot, hooks, workflow) if snapshot else Ledger()
             writer = (
-                SnapshotWriter(codec, session.recorder, graph, self._params) if session.recorder else None
+                SnapshotWriter(codec, recording.writer, graph, self._params) if recording.writer else None
             )
             events, expected = transport.start()
-            driver = Driver(session, transport, events, controls, writer, self._settings.snapshot_interval)
+            driver = Driver(
+                codec.session, transport, events, controls, writer, self._settings.snapshot_interval
+            )
             master = Master(
                 hooks,
                 briefing,
@@ -159,9 +162,5 @@ class Plan:
         # Slaves that joined after the snapshot have rows too, and no later slave may share their names.
         results = workflow.results
         for table in results.table_names:
-            for name in (
-                select(results, table, ["slave"], encoded=True)["slave"].chunk(0).dictionary.to_pylist()
-            ):
-                with suppress(ValueError):
-                    ledger.slaves_joined = max(ledger.slaves_joined, int(name.removeprefix("slave")))
+            ledger.keep_clear_of(select(results, table, ["slave"])["slave"].unique().to_pylist())
         return ledger

@@ -20,10 +20,11 @@ from metricsunits.cluster.logic.ledger import Ledger
 from metricsunits.cluster.protocol import Slave
 from metricsunits.cluster.shipping.codec import Codec
 from metricsunits.cluster.shipping.source import graph_difference
-from metricsunits.errors import FormatError, UsageError
-from metricsunits.graph.session import describe
+from metricsunits.errors import FormatError, UsageError, describe
+from metricsunits.graph.inspection import saved_state
 from metricsunits.graph.unit import Unit
-from metricsunits.recording.writer import Recorder
+from metricsunits.graph.workflow import prepare
+from metricsunits.recording.writer import Writer
 from metricsunits.store.atomic import atomic_write
 from metricsunits.store.journal import START, attempts_in
 
@@ -35,9 +36,7 @@ VERSION = 1
 
 
 def _states(codec: Codec) -> dict[str, dict[str, Any]]:
-    return {
-        codec.key(unit): state for unit in codec.workflow._node.session.units if (state := unit._snapshot())
-    }
+    return {codec.key(unit): state for unit in codec.session.units if (state := saved_state(unit))}
 
 
 def _attributes(codec: Codec) -> dict[tuple[str, str], Any]:
@@ -48,24 +47,24 @@ class SnapshotWriter:
     """Keeps one snapshot in this attempt's part of the journal. A failure is one warning."""
 
     def __init__(
-        self, codec: Codec, recorder: Recorder, graph: dict[str, str], params: Mapping[str, Any]
+        self, codec: Codec, writer: Writer, graph: dict[str, str], params: Mapping[str, Any]
     ) -> None:
-        self._codec, self._recorder, self._graph = codec, recorder, graph
+        self._codec, self._writer, self._graph = codec, writer, graph
         self._params = cloudpickle.dumps(dict(params))
         self._warned = False
 
     def write(self, ledger: Ledger, joined: Sequence[tuple[Slave, int | None]]) -> None:
-        self._recorder.flush(sync=True)  # No job may count as done before its rows are on the disk.
+        self._writer.flush(sync=True)  # No job may count as done before its rows are on the disk.
         header = {
             **{"format": FORMAT, "version": VERSION, "graph": self._graph, "ledger": asdict(ledger)},
             "slaves": [{**asdict(slave), "job": job} for slave, job in joined],
         }
         try:
-            with atomic_write(self._recorder.journal.path / FILE_NAME) as file:
+            with atomic_write(self._writer.journal.path / FILE_NAME) as file:
                 file.write(json.dumps(header).encode() + b"\n" + self._params)
                 self._codec.dump(_states(self._codec), file)
         except OSError as error:
-            self._recorder.journal.lose(0, error)
+            self._writer.journal.lose(0, error)
         except Exception as error:
             if not self._warned:
                 self._warned = True
@@ -157,7 +156,7 @@ class Snapshot:
         left alone keep their identity, since something unpickled (`optimizer_`) may now refer to them.
         """
         before = _digests(codec)
-        codec.workflow._prepare()
+        prepare(codec.workflow)
         after = _digests(codec)
         changed = [place for place, digest in before.items() if after.get(place) != digest]
         saved = self._load(codec) if changed else {}

@@ -1,18 +1,16 @@
 """The base of collectors that read other units' attributes."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from metricsunits.collectors.base import Collector
 from metricsunits.errors import GraphError, UsageError
+from metricsunits.graph.inspection import is_initialized, session_of
 from metricsunits.graph.unit import Unit
 from metricsunits.graph.workflow import Workflow
 
-if TYPE_CHECKING:
-    Attributes: TypeAlias = Mapping[Any, str | Iterable[str]]
+Attributes: TypeAlias = Mapping[Any, str | Iterable[str]]
 
 
 class AttributeCollector(Collector):
@@ -63,8 +61,8 @@ class AttributeCollector(Collector):
         waiting = dict.fromkeys(
             unit.name
             for unit, _ in self._watched
-            if not unit._node.initialized
-            and unit._node.session is self._node.session
+            if not is_initialized(unit)
+            and session_of(unit) is session_of(self)
             and not isinstance(unit, Workflow | AttributeCollector)
         )
         return super()._lacks() + [f"waits for {name!r}" for name in waiting]

@@ -1,42 +1,22 @@
 """`Collector`: a unit whose rows are merged, journalled and pickled."""
 
-from __future__ import annotations
-
-import numbers
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from metricsunits.errors import UsageError
 from metricsunits.graph.gates import Bool
+from metricsunits.graph.inspection import session_of
 from metricsunits.graph.unit import Unit
+from metricsunits.graph.workflow import Workflow
+from metricsunits.recording.recording import Recording
+from metricsunits.recording.values import PLAIN, plain_value
 from metricsunits.store.rows import Layout, Outbox
 from metricsunits.store.schemas import OPEN_SPANS, columns_of
 
-if TYPE_CHECKING:
-    from metricsunits.graph.workflow import Workflow
-
 _STAMPED = frozenset({"slave", "attempt", "job"})
-_PLAIN = frozenset({bool, int, float, str, type(None)})
 
 
-def plain_value(value: Any) -> Any:
-    """`value` as None, bool, int, float or str, if it is one in kind or holds exactly one. Else itself."""
-    if type(value) in _PLAIN:
-        return value
-    if hasattr(value, "map_read"):
-        value.map_read()
-        return plain_value(value.mem)
-    if isinstance(value, str):
-        return str.__str__(value)
-    if hasattr(value, "item") and all(size == 1 for size in getattr(value, "shape", (0,))):
-        value = value.item()
-    if type(value) in _PLAIN:
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real | Decimal):
-        return float(value)
-    return bool(value) if isinstance(value, Bool) else value
+def plain(value: Any) -> Any:
+    return bool(value) if isinstance(value, Bool) else plain_value(value)
 
 
 class Collector(Unit):
@@ -52,6 +32,10 @@ class Collector(Unit):
         self._is_text: dict[tuple[str, str], bool] = {}
         super().__init__(workflow, name, view_group, **kwargs)
 
+    @property
+    def _recording(self) -> Recording:
+        return session_of(self).recording
+
     def record(self, table: str, /, **columns: Any) -> None:
         """Append a row of numbers, text, truth values or None. `slave`, `attempt`, `job` and `step` are added."""
         if not (isinstance(table, str) and table) or table == OPEN_SPANS:
@@ -59,9 +43,9 @@ class Collector(Unit):
         kinds = columns_of(table)
         row = {"step": self._step}
         if "time_ns" in kinds:
-            row["time_ns"] = self._node.session.now_ns()
+            row["time_ns"] = self._recording.clock.now_ns()
         for column, value in columns.items():
-            row[column] = self._checked(table, column, plain_value(value), kinds.get(column))
+            row[column] = self._checked(table, column, plain(value), kinds.get(column))
         self._outbox.queue(Layout(table)).append(row)
 
     def _checked(self, table: str, column: str, value: Any, kind: type | None) -> Any:
@@ -71,7 +55,7 @@ class Collector(Unit):
             problem = "is filled in by the collector"
         elif value is None:
             return None
-        elif type(value) not in _PLAIN:
+        elif type(value) not in PLAIN:
             problem = f"takes one number, text, truth value or None, not a {type(value).__name__}"
         elif (isinstance(value, int) or kind is int) and not is_text and not -(2**63) <= value < 2**63:
             problem = f"takes 64-bit integers, not {value}"
@@ -93,7 +77,7 @@ class Collector(Unit):
     def generate_data_for_master(self) -> Any:
         """The rows that are new since the last call, or None."""
         parcel = self._outbox.take(streamed=False)
-        return (self._node.session.job, parcel) if parcel else None
+        return (self._recording.job, parcel) if parcel else None
 
     def apply_data_from_slave(self, data: Any, slave: Any) -> None:
         if data is not None:

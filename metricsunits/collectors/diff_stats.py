@@ -1,7 +1,5 @@
 """`DiffStats`: statistics of arrays, and of how they changed since the step before."""
 
-from __future__ import annotations
-
 import os
 import pickle
 from collections import defaultdict
@@ -10,16 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from metricsunits.collectors.array_stats import ArrayCollector
+from metricsunits.collectors.attributes import Attributes
 from metricsunits.errors import UsageError
+from metricsunits.graph.inspection import is_initialized, session_of
+from metricsunits.graph.workflow import Workflow
 from metricsunits.recording.arrays import ROWS
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.store.schemas import STANDARD
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from metricsunits.collectors.attributes import Attributes
-    from metricsunits.graph.workflow import Workflow
 
 Record: TypeAlias = dict[str, Any]
 
@@ -59,7 +57,7 @@ class DiffStats(ArrayCollector):
     @property
     def size(self) -> int:
         """The number of records. A master has those of all slaves, a slave those that it has yet to send."""
-        if self._node.session.recorder:
+        if self._recording.writer:
             return int(self._rows([]).num_rows)
         return sum(ROWS.count(group.entries) for group in self._outbox.groups("", remove=False).get(ROWS, []))
 
@@ -67,7 +65,7 @@ class DiffStats(ArrayCollector):
     def stats(self) -> dict[Any, dict[str, list[Record]]]:
         """`{unit: {attr: [record, ...]}}`, built on each use. A record is a row of `arrays` as a dict."""
         watched = [unit for unit, _ in self._watched]
-        units = {unit.name: unit for unit in (*self._node.session.units, *watched)}
+        units = {unit.name: unit for unit in (*session_of(self).units, *watched)}
         stats: dict[Any, dict[str, list[Record]]] = {unit: defaultdict(list) for unit in watched}
         for name, attr, record in self._records(_ALL_COLUMNS):
             stats.setdefault(units.get(name, name), defaultdict(list))[attr].append(record)
@@ -84,7 +82,7 @@ class DiffStats(ArrayCollector):
         if self.file_name is None or self.is_slave:
             return
         path = Path(self._folder_ or "", self.file_name)
-        started = self._node.session.units[0]._node.initialized
+        started = is_initialized(session_of(self).units[0])
         if not started and not self.size and (self._folder_ is None or path.exists()):
             return  # A run that failed to start must not wipe an earlier one's file.
         layout: dict[str, dict[str, list[Record]]] = {unit.name: {} for unit, _ in self._watched}
@@ -93,16 +91,17 @@ class DiffStats(ArrayCollector):
         with atomic_write(path) as file:
             pickle.dump(layout, file, protocol=4)
 
-    def _rows(self, columns: Sequence[str]) -> pa.Table:
+    def _rows(self, columns: Sequence[str]) -> "pa.Table":
         """This collector's rows of this run, which includes the attempts that it resumed."""
         import pyarrow.compute as pc
 
         from metricsunits.query.attempts import current
+        from metricsunits.query.results import results_of
 
-        session = self._node.session
-        rows = current(session.results(self), "arrays", list(dict.fromkeys([*columns, "attempt"])))
-        if session.recorder and not session.recorder.journal.record.get("resumed"):
-            rows = rows.filter(pc.equal(rows["attempt"], session.recorder.journal.attempt))
+        writer, results = self._recording.writer, results_of(self._recording.tables(self.name))
+        rows = current(results, "arrays", list(dict.fromkeys([*columns, "attempt"])))
+        if writer and not writer.journal.record.get("resumed"):
+            rows = rows.filter(pc.equal(rows["attempt"], writer.journal.attempt))
         return rows
 
     def _records(self, columns: Sequence[str]) -> Iterator[tuple[str, str, Record]]:

@@ -1,18 +1,14 @@
 """`JobQueue`: one item per job, taken back when a slave is lost."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from metricsunits.errors import NoMoreJobs, UsageError
 from metricsunits.graph.gates import Bool
 from metricsunits.graph.unit import Unit
-
-if TYPE_CHECKING:
-    from metricsunits.graph.workflow import Workflow
+from metricsunits.graph.workflow import Workflow
 
 MAX_LISTED_ITEMS = 10_000_000
 

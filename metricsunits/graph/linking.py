@@ -4,14 +4,9 @@ A linked name gets a descriptor on the unit's class, and the links themselves ar
 `__getattr__`, that costs unlinked names nothing and works where the class has a default of the same name.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from metricsunits.errors import GraphError
-
-if TYPE_CHECKING:
-    from metricsunits.graph.unit import Unit
 
 _ABSENT: Any = object()
 
@@ -43,11 +38,11 @@ class _Linkable:
         bases = cls.__mro__[cls.__mro__.index(self._owner) + 1 :]
         return next((base.__dict__[self._name] for base in bases if self._name in base.__dict__), _ABSENT)
 
-    def _link(self, unit: Unit) -> AttributeLink | None:
+    def _link(self, unit: Any) -> AttributeLink | None:
         node = unit.__dict__.get("_node")
         return node.attributes.get(self._name) if node else None
 
-    def __get__(self, unit: Unit | None, cls: type) -> Any:
+    def __get__(self, unit: Any, cls: type) -> Any:
         if unit is not None and (link := self._link(unit)):
             return getattr(link.source, link.name)
         hidden = self._hidden(cls)
@@ -57,7 +52,7 @@ class _Linkable:
             raise AttributeError(f"{cls.__name__!r} object has no attribute {self._name!r}")
         return hidden.__get__(unit, cls) if hasattr(type(hidden), "__get__") else hidden
 
-    def __set__(self, unit: Unit, value: Any) -> None:
+    def __set__(self, unit: Any, value: Any) -> None:
         if link := self._link(unit):
             if link.two_way:
                 setattr(link.source, link.name, value)
@@ -72,7 +67,7 @@ class _Linkable:
         else:
             unit.__dict__[self._name] = value
 
-    def __delete__(self, unit: Unit) -> None:
+    def __delete__(self, unit: Any) -> None:
         if self._link(unit):
             del unit._node.attributes[self._name]
         elif hasattr(type(hidden := self._hidden(type(unit))), "__delete__"):
@@ -91,7 +86,7 @@ def make_linkable(cls: type, name: str) -> None:
         setattr(cls, name, _Linkable(cls, name))
 
 
-def link(unit: Unit, mine: str, source: Any, theirs: str, two_way: bool) -> None:
+def link(unit: Any, mine: str, source: Any, theirs: str, two_way: bool) -> None:
     """Make `unit.mine` follow `source.theirs`."""
     follower, name = source, theirs
     while hasattr(follower, "_node"):

@@ -1,22 +1,20 @@
 """One pass through a graph, from its start to its end, on one thread and without recursion."""
 
-from __future__ import annotations
-
 from collections import deque
-from typing import TYPE_CHECKING
 
 from metricsunits.errors import GraphError, NoMoreJobs, UnitError
+from metricsunits.graph.unit import Unit
 
-if TYPE_CHECKING:
-    from metricsunits.graph.unit import Unit
-    from metricsunits.graph.workflow import Workflow
+
+class Stalled(GraphError):
+    """No unit is ready, and the end was not reached."""
 
 
 class Pass:
-    def __init__(self, workflow: Workflow) -> None:
-        self._workflow = workflow
+    def __init__(self, workflow: Unit, start: Unit, end: Unit) -> None:
+        self._workflow, self._start, self._end = workflow, start, end
         self._session = workflow._node.session
-        self._ready: deque[Unit] = deque([workflow.start_point])
+        self._ready: deque[Unit] = deque([start])
         # Signals to a Repeater or the end are held until nothing else is ready. Only then are their gates
         # read, so that a side branch may still decide that this iteration was the last.
         self._held: list[tuple[int, Unit]] = []
@@ -26,12 +24,12 @@ class Pass:
         self._blocked: dict[int, Unit] = {}
 
     def run(self) -> None:
-        session, end = self._session, self._workflow.end_point
+        session = self._session
         while not session.stop_requested:
             unit = self._ready.popleft() if self._ready else self._next_held()
             if not unit.gate_skip:
                 self._fire(unit)
-            if unit is end:
+            if unit is self._end:
                 return
             for index in list(unit._node.targets):
                 target = session.units[index]
@@ -57,21 +55,21 @@ class Pass:
     def _next_held(self) -> Unit:
         held, self._held = self._held, []
         self._loops |= {unit._node.index: unit for source, unit in held if self._opens(unit, source)}
-        end = self._workflow.end_point
+        end = self._end
         if end._node.index in self._loops:
             return end
         if not self._loops:
             raise self._stall()
         index = next(iter(self._loops))
         if index in self._looped and self._workflow.workflow is None:
-            self._session.iteration += 1
+            self._session.recording.step += 1
         self._looped.add(index)
         return self._loops.pop(index)
 
     def _fire(self, unit: Unit) -> None:
         span = self._session.span
         try:
-            if span is None or unit._fires_last or unit is self._workflow.start_point:
+            if span is None or unit._fires_last or unit is self._start:
                 unit._fire()
             else:
                 with span(unit.name, "unit"):
@@ -92,14 +90,10 @@ class Pass:
         reasons += [
             f"{unit.name!r} is blocked by its gate" for unit in self._blocked.values() if unit.gate_block
         ]
-        end = self._workflow.end_point
+        end = self._end
         if end._node.index not in self._heard.keys() | self._blocked.keys():
             sources = ", ".join(repr(units[source].name) for source in end._node.sources)
             reasons.append(
                 f"{end.name!r} waits for {sources}" if sources else f"nothing links to {end.name!r}"
             )
         return Stalled(f"workflow {self._workflow.name!r} stalled before its end: {'; '.join(reasons)}")
-
-
-class Stalled(GraphError):
-    """No unit is ready, and the end was not reached."""

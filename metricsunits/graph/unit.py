@@ -1,11 +1,9 @@
 """`Unit`: a node of a workflow."""
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from zope.interface import implementer
 
@@ -14,10 +12,7 @@ from metricsunits.graph import linking
 from metricsunits.graph.gates import Bool
 from metricsunits.graph.interfaces import IDistributable, IUnit
 from metricsunits.graph.session import Session
-
-if TYPE_CHECKING:
-    from metricsunits.graph.workflow import Workflow
-    from metricsunits.store.rows import Outbox
+from metricsunits.store.rows import Outbox
 
 _log = logging.getLogger("metricsunits.unit")
 
@@ -51,12 +46,12 @@ class _Gate:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, unit: Unit | None, cls: type) -> Any:
+    def __get__(self, unit: "Unit | None", cls: type) -> Any:
         if unit is None:
             return self
         return unit._node.gates[self._name]
 
-    def __set__(self, unit: Unit, value: object) -> None:
+    def __set__(self, unit: "Unit", value: object) -> None:
         unit._node.gates[self._name] = value if isinstance(value, Bool) else Bool(value)
 
 
@@ -77,7 +72,7 @@ class Unit:
     _fires_last = False
 
     def __init__(
-        self, workflow: Workflow | None, name: str | None = None, view_group: str | None = None, **kwargs: Any
+        self, workflow: "Unit | None", name: str | None = None, view_group: str | None = None, **kwargs: Any
     ) -> None:
         session = self._session_for(workflow)
         self._node = Node(session, workflow, len(session.units))
@@ -86,7 +81,7 @@ class Unit:
         self.view_group = view_group
         self.init_unpickled()
 
-    def _session_for(self, workflow: Workflow | None) -> Session:
+    def _session_for(self, workflow: "Unit | None") -> Session:
         if not hasattr(workflow, "_adopt"):
             raise GraphError(f"{type(self).__name__}'s first argument must be its Workflow, not {workflow!r}")
         assert workflow is not None
@@ -110,24 +105,25 @@ class Unit:
         self._node.name = (name or type(self).__name__) if parent is None else parent._adopt(self, name)
 
     @property
-    def workflow(self) -> Workflow:
+    def workflow(self) -> Any:
+        """The `Workflow` that it is part of; None for the outermost one."""
         return self._node.workflow
 
     @property
     def is_master(self) -> bool:
-        return self._node.session.role == "master"
+        return self._node.session.recording.role == "master"
 
     @property
     def is_slave(self) -> bool:
-        return self._node.session.role == "slave"
+        return self._node.session.recording.role == "slave"
 
     @property
     def is_standalone(self) -> bool:
-        return self._node.session.role == "standalone"
+        return self._node.session.recording.role == "standalone"
 
     # Control links
 
-    def link_from(self, *units: Unit) -> Self:
+    def link_from(self, *units: "Unit") -> Self:
         """Fire after all of `units`, and whatever this unit was linked from before."""
         for unit in units:
             if not isinstance(unit, Unit) or unit.workflow is not self.workflow or self.workflow is None:
@@ -138,7 +134,7 @@ class Unit:
             unit._node.targets[self._node.index] = None
         return self
 
-    def unlink_from(self, *units: Unit) -> Self:
+    def unlink_from(self, *units: "Unit") -> Self:
         for unit in units:
             if unit.workflow is self.workflow:
                 self._node.sources.pop(unit._node.index, None)
@@ -281,6 +277,6 @@ class Repeater(Unit):
 
     _fires_last = True
 
-    def __init__(self, workflow: Workflow, name: str | None = None, view_group: str | None = None) -> None:
+    def __init__(self, workflow: Unit, name: str | None = None, view_group: str | None = None) -> None:
         super().__init__(workflow, name, view_group)
         self.ignores_gate = True

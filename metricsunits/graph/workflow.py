@@ -38,7 +38,7 @@ class Workflow(Unit):
         self.start_point = Unit(self, "start_point")
         self.end_point: Unit = EndPoint(self, "end_point")
 
-    def _session_for(self, workflow: Workflow | None) -> Session:
+    def _session_for(self, workflow: Unit | None) -> Session:
         return Session() if workflow is None else super()._session_for(workflow)
 
     def _adopt(self, unit: Unit, name: str | None) -> str:
@@ -57,13 +57,13 @@ class Workflow(Unit):
     def __getitem__(self, name: str) -> Unit:
         if name in self._members:
             return self._members[name]
-        for unit in self._walk():
+        for unit in walk(self):
             if name in (unit.name, unit.name.removeprefix(f"{self.name}/")):
                 return unit
         raise _NoSuchUnit(f"workflow {self.name!r} has no unit {name!r}; it has {', '.join(self._members)}")
 
     def __contains__(self, unit: object) -> bool:
-        return any(unit is each or unit in (each.name, each._node.name) for each in self._walk())
+        return any(unit is each or unit in (each.name, each._node.name) for each in walk(self))
 
     def __iter__(self) -> Iterator[Unit]:
         return iter(list(self._members.values()))
@@ -77,7 +77,9 @@ class Workflow(Unit):
     @property
     def results(self) -> Results:
         """The rows that this process has recorded or received so far."""
-        return self._node.session.results()
+        from metricsunits.query.results import results_of  # It loads Arrow, which a slave never needs.
+
+        return results_of(self._node.session.recording.tables())
 
     def _ordered(self) -> list[Unit]:
         """The members, each after those that it is linked from. A loop is entered where it was first reached."""
@@ -104,19 +106,12 @@ class Workflow(Unit):
                     heapq.heappush(queue, (waiting, False, len(queue) and len(ordered), target))
         return list(ordered.values())
 
-    def _walk(self) -> Iterator[Unit]:
-        """All units at any depth, in dependency order."""
-        for unit in self._ordered():
-            yield unit
-            if isinstance(unit, Workflow):
-                yield from unit._walk()
-
     def initialize(self, **kwargs: Any) -> bool | None:
         """Initialize every unit that is not yet, passing `kwargs` to each."""
         session = self._node.session
         outermost = self.workflow is None
         if outermost:
-            for unit in self._walk():
+            for unit in walk(self):
                 verify(unit, kwargs)
         done = -1
         while waiting := self._initialize_round(kwargs):
@@ -166,49 +161,11 @@ class Workflow(Unit):
     def run(self) -> None:
         """Initialize if needed, run to the end and stop. Nested in another workflow, only run to the end."""
         if self.workflow is not None:
-            Pass(self).run()
+            Pass(self, self.start_point, self.end_point).run()
             return
-        with self._lifetime(), suppress(NoMoreJobs):
-            self._prepare()
-            self._run_once()
-
-    def _prepare(self) -> None:
-        if not all(unit._node.initialized for unit in self._node.session.units):
-            with self._node.session.blaming(self, "initialize"):
-                self.initialize()
-
-    def _run_once(self) -> None:
-        session = self._node.session
-        session.running, session.stop_requested = True, False
-        try:
-            Pass(self).run()
-        finally:
-            session.running = False
-            session.iteration += 1
-
-    @contextmanager
-    def _lifetime(self) -> Iterator[None]:
-        """However the block ends, stop the units and then end the recording."""
-        failure: BaseException | None = None
-        try:
-            yield
-        except BaseException as error:
-            failure = error
-        try:
-            try:
-                if not self._node.stopped:
-                    with self._node.session.blaming(self, "stop"):
-                        self.stop()
-            finally:
-                Workflow.stop(self)  # An override may have failed, or not have called this one.
-        except BaseException as error:
-            if failure is None:
-                failure = error
-            else:
-                _log.error("%s", error)
-        self._node.session.finish(failure)
-        if failure is not None:
-            raise failure
+        with lifetime(self), suppress(NoMoreJobs):
+            prepare(self)
+            run_once(self)
 
     def stop(self) -> None:
         """Stop each unit that has not been, and raise the first failure. Within a run, end that run first."""
@@ -218,7 +175,7 @@ class Workflow(Unit):
             session.stop_requested = True
             return
         failures: list[BaseException] = []
-        for unit in self._walk():
+        for unit in walk(self):
             if unit._node.stopped:
                 continue
             unit._node.stopped = True
@@ -237,3 +194,54 @@ class Workflow(Unit):
     def _snapshot(self) -> dict[str, Any]:
         built = ("_members", "_name_counts", "start_point", "end_point")
         return {name: value for name, value in super()._snapshot().items() if name not in built}
+
+
+def walk(workflow: Workflow) -> Iterator[Unit]:
+    """All units at any depth, in dependency order."""
+    for unit in workflow._ordered():
+        yield unit
+        if isinstance(unit, Workflow):
+            yield from walk(unit)
+
+
+def prepare(workflow: Workflow) -> None:
+    """Initialize it, unless all its units are."""
+    if not all(unit._node.initialized for unit in workflow._node.session.units):
+        with workflow._node.session.blaming(workflow, "initialize"):
+            workflow.initialize()
+
+
+def run_once(workflow: Workflow) -> None:
+    """One pass from its start to its end: a whole standalone run, or a slave's job."""
+    session = workflow._node.session
+    session.running, session.stop_requested = True, False
+    try:
+        Pass(workflow, workflow.start_point, workflow.end_point).run()
+    finally:
+        session.running = False
+        session.recording.step += 1
+
+
+@contextmanager
+def lifetime(workflow: Workflow) -> Iterator[None]:
+    """However the block ends, stop the units and then end the recording."""
+    failure: BaseException | None = None
+    try:
+        yield
+    except BaseException as error:
+        failure = error
+    try:
+        try:
+            if not workflow._node.stopped:
+                with workflow._node.session.blaming(workflow, "stop"):
+                    workflow.stop()
+        finally:
+            Workflow.stop(workflow)  # An override may have failed, or not have called this one.
+    except BaseException as error:
+        if failure is None:
+            failure = error
+        else:
+            _log.error("%s", error)
+    workflow._node.session.recording.finish(failure)
+    if failure is not None:
+        raise failure

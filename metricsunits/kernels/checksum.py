@@ -1,4 +1,4 @@
-"""The constants of the checksum. Stored checksums are compared across releases, so they never change.
+"""The checksum. Stored checksums are compared across releases, so its definition never changes.
 
 All arithmetic is modulo 2**64:
 
@@ -32,3 +32,13 @@ def mix(z: Any) -> Any:
 # One weight for each word of a block of the widest elements.
 _DRAWS = mix(np.arange(1, 2 * BLOCK + 1, dtype=np.uint64) * GOLDEN)
 WEIGHTS = (_DRAWS >> np.uint64(32)).astype(np.uint32) | np.uint32(1)
+
+
+def of_piece(elements: np.ndarray, start: int) -> int:
+    """What consecutive elements, from the block at index `start` on, add to their array's checksum."""
+    data = elements.astype(elements.dtype.newbyteorder("<"), copy=False).tobytes()
+    data += bytes(-elements.size % BLOCK * elements.itemsize)
+    words = np.frombuffer(data, "<u4").reshape(-1, BLOCK * elements.itemsize // 4)
+    sums = np.multiply(words, WEIGHTS[: words.shape[1]], dtype=np.uint64).sum(axis=1)
+    numbers = np.arange(len(words), dtype=np.uint64) + np.uint64(start // BLOCK + 1)
+    return int(mix(sums + numbers * GOLDEN).sum(initial=elements.size).view(np.int64))

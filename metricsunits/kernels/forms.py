@@ -2,12 +2,31 @@
 
 import functools
 import math
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from metricsunits.errors import UsageError
-from metricsunits.kernels.native.records import ITEMSIZES
+
+ITEMSIZES = {
+    "bool": 1,
+    "int8": 1,
+    "uint8": 1,
+    "int16": 2,
+    "uint16": 2,
+    "int32": 4,
+    "uint32": 4,
+    "int64": 8,
+    "uint64": 8,
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+}
+
+# A graph's sparse adjacency matrix, made dense, can be larger than the machine's memory.
+MOST_SPREAD = 1 << 26
 
 
 class Unmeasurable(UsageError):
@@ -61,6 +80,18 @@ def _name_of(dtype: Any) -> str:
     return name
 
 
+def check_spread(value: Any) -> None:
+    """Refuse a sparse or broadcast value that must not be written out in full."""
+    if math.prod(value.shape) <= MOST_SPREAD:
+        return
+    sparse = is_tensor(value) and str(value.layout) != "torch.strided"
+    strides = () if sparse else value.stride() if is_tensor(value) else value.strides
+    if sparse or any(extent > 1 and not stride for extent, stride in zip(value.shape, strides, strict=True)):
+        raise Unmeasurable(
+            f"is {'sparse' if sparse else 'broadcast'} and stands for over {MOST_SPREAD:,} elements"
+        )
+
+
 def is_tensor(value: Any) -> bool:
     return hasattr(type(value), "data_ptr")
 
@@ -81,16 +112,31 @@ def readable(value: Any) -> Any:
     if issubclass(type(value), np.ndarray):
         return value if value.size else None
     if is_tensor(value):
-        return _readable_tensor(value)
+        return dense(value, on_host=True)
     if value is None:
         return None
     raise Unmeasurable(f"holds a {type(value).__name__}, not an ndarray, an Array or a tensor")
 
 
-def _readable_tensor(tensor: Any) -> Any:
-    """An alias of our own, which keeps its memory and its form whatever another thread assigns to `.data`."""
-    if hasattr(tensor, "materialize") or hasattr(tensor, "fake_mode") or tensor.is_meta:
-        return None  # A lazy parameter has no shape yet, and the others have nothing else.
+def each_of(names: Sequence[Hashable], values: Sequence[Any], read: Callable[[Any], Any]) -> dict[Any, Any]:
+    """`read(value)` by name. A refusal gets the place of its value."""
+    found = {}
+    for index, (name, value) in enumerate(zip(names, values, strict=True)):
+        try:
+            found[name] = read(value)
+        except Unmeasurable as error:
+            error.index = index
+            raise
+    return found
+
+
+def dense(tensor: Any, *, on_host: bool) -> Any:
+    """A dense alias of our own, which keeps its memory and its form whatever another thread assigns to `.data`.
+
+    None if the tensor has no elements here: it may be lazy or fake, or its storage may have been freed.
+    """
+    if hasattr(tensor, "materialize") or hasattr(tensor, "fake_mode") or (on_host and tensor.is_meta):
+        return None
     if tensor.is_nested:
         raise Unmeasurable("is a nested tensor, which has no one shape")
     problem = f"is a {type(tensor).__name__} whose elements cannot be read"
@@ -99,11 +145,10 @@ def _readable_tensor(tensor: Any) -> Any:
         if not _lies_in_memory(tensor):
             tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
             tensor = tensor if str(tensor.layout) == "torch.strided" else tensor.to_dense()
-            if not _fits_its_storage(tensor):
-                return None
-            tensor = tensor.cpu().resolve_neg()
-        if _lies_in_memory(tensor):
-            return tensor if _fits_its_storage(tensor) else None
+        if not _fits_its_storage(tensor):
+            return None
+        if not on_host or _lies_in_memory(tensor) or _lies_in_memory(tensor := tensor.cpu().resolve_neg()):
+            return tensor
     except Unmeasurable:
         raise
     except Exception as error:  # A subclass may raise anything, and must not cost the others their rows.

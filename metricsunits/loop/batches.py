@@ -1,55 +1,56 @@
 """A loader's batches, with a span for each wait and each load."""
 
-from __future__ import annotations
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from typing import Any, Generic, TypeVar
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, nullcontext, suppress
-from functools import partial
-from time import monotonic_ns
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
-
-from metricsunits.integrations.torch import workers
-from metricsunits.integrations.torch.workers import Load
-
-if TYPE_CHECKING:
-    from metricsunits.collectors.timeline import Timeline
+from metricsunits.loop.frameworks import Load, Loader, loader_for
+from metricsunits.recording.clock import Clock
+from metricsunits.recording.spans import SpanRecorder
 
 Batch = TypeVar("Batch")
 
 
 class Batches(Generic[Batch]):
-    """Stands in for `loader`: each `for` is a new epoch, and `len` and `next` work."""
+    """Stands in for `loader`: each `for` is a new epoch, and `len` and `next` work. A copy records nothing."""
 
-    def __init__(self, loader: Iterable[Batch], timeline: Timeline, recording: Callable[[], bool]) -> None:
-        self._loader = loader
-        # An epoch must not refer to this object: in a cycle, its workers would outlive the loop.
-        self._epoch = partial(_epoch, loader, timeline, recording)
+    def __init__(self, loader: Iterable[Batch], spans: SpanRecorder | None) -> None:
+        self._loader = loader_for("batches", loader, spans.recording.clock if spans else Clock())
+        self._spans = spans
         self._begun: Iterator[Batch] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_loader": self._loader.source}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Batches.__init__(self, state["_loader"], None)
+
     def __len__(self) -> int:
-        return len(self._loader)  # type: ignore[arg-type]
+        return len(self._loader.source)
 
     def __next__(self) -> Batch:
-        self._begun = self._begun or self._epoch()
+        self._begun = self._begun or iter(self)
         return next(self._begun)
 
     def __iter__(self) -> Iterator[Batch]:
-        epoch, self._begun = self._begun or self._epoch(), None
-        return epoch
+        # An epoch must not refer to this object: in a cycle, its workers would outlive the loop.
+        begun, self._begun = self._begun, None
+        return begun or (_epoch(self._loader, self._spans) if self._spans else iter(self._loader.source))
 
 
-def _epoch(loader: Iterable[Any], timeline: Timeline, recording: Callable[[], bool]) -> Iterator[Any]:
+def _epoch(loader: Loader, spans: SpanRecorder) -> Iterator[Any]:
     def on_load(load: Load) -> None:
-        if recording():
-            add_load(timeline, "load", load, timeline._step)
+        if spans.recording.active:
+            add_load(spans, "load", load, spans.recording.step)
 
-    with closing(timed_loads(loader, on_load)) as source, suppress(StopIteration):
+    with closing(loader.epoch(on_load)) as source, suppress(StopIteration):
         while True:
-            yield _wait_for(source, timeline) if recording() else next(source)
+            yield _wait_for(source, spans) if spans.recording.active else next(source)
 
 
-def _wait_for(source: Iterator[Batch], timeline: Timeline) -> Batch:
-    wait = timeline._open("wait", "wait", "main")
+def _wait_for(source: Iterator[Batch], spans: SpanRecorder) -> Batch:
+    wait = spans.span("wait", "wait", "main")
+    wait.__enter__()
     try:
         return next(source)
     except StopIteration:
@@ -60,31 +61,6 @@ def _wait_for(source: Iterator[Batch], timeline: Timeline) -> Batch:
         wait.close()
 
 
-def add_load(timeline: Timeline, name: str, load: Load, step: int | None) -> None:
-    offset = timeline._node.session.clock_offset_ns
-    timeline._add(name, "load", load.lane, load.start_ns + offset, load.end_ns + offset, step)
-
-
-def timed_loads(loader: Iterable[Any], listener: Callable[[Load], None]) -> Generator[Any, None, None]:
-    """One epoch of `loader`. `listener` hears of each load by the time that its batch is yielded."""
-    remote = workers.has_workers(loader)
-    # A stand-in for a DataLoader may have workers that cannot be timed; a wait for those is no load.
-    local = not (workers.is_data_loader(loader) and getattr(loader, "num_workers", False))
-    with workers.listening(loader, listener) if remote else nullcontext():
-        try:
-            # A subclass whose __iter__ is a generator starts its workers only with the first batch.
-            with workers.starting_timed(loader) if remote else nullcontext():
-                start = monotonic_ns()
-                source = iter(loader)
-                if local and workers.time_in_process(source, listener):
-                    local = False
-                held = [next(source)]
-            number = 0
-            while True:
-                if local:
-                    listener(Load(-1, number, None, start, monotonic_ns()))
-                yield held.pop()  # The batch is the caller's alone, to free when it likes.
-                start, number = monotonic_ns(), number + 1
-                held.append(next(source))
-        except StopIteration:
-            return
+def add_load(spans: SpanRecorder, name: str, load: Load, step: int | None) -> None:
+    offset = spans.recording.clock.offset_ns
+    spans.add(name, "load", load.lane, load.start_ns + offset, load.end_ns + offset, step)

@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from metricsunits.errors import UsageError
-from metricsunits.recording.writer import Recorder
+from metricsunits.recording.writer import Writer
 from metricsunits.store.journal import START, STOP, attempts_in
 
 _RUN_ID = "TORCHELASTIC_RUN_ID"
@@ -113,22 +113,22 @@ class Launch:
             return bool(theirs["agent"] == self.agent)
         return bool(record["started_ns"] / 1e9 >= self.began)
 
-    def write_pickle(self, recorder: Recorder, *, failed: bool) -> None:
+    def write_pickle(self, writer: Writer, *, failed: bool) -> None:
         """After this rank's stop record: see to it that the pickle that stays holds every closed rank.
 
         Whoever replaces the file last looks again afterwards, and so notices any rank that it missed.
         """
-        journal = recorder.journal
+        journal = writer.journal
 
         def closed() -> dict[Path, bool]:
             writers = attempts_in(journal.folder).get(journal.attempt, [])
-            return {writer: (writer / STOP).exists() for writer in writers}
+            return {each: (each / STOP).exists() for each in writers}
 
         state = closed()
         if self.rank and not failed and not all(state.values()):
             return  # The last to close will do it; all of a thousand ranks should not.
         while True:
-            recorder.write_pickle()
+            writer.write_pickle()
             before, state = state, closed()
             if state == before or not all(state.values()):
                 return

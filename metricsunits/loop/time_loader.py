@@ -1,28 +1,20 @@
 """`time_loader`: would this loader keep up with a model of that speed?"""
 
-from __future__ import annotations
-
-import copy
 import math
 import numbers
-import random
-import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from typing import Any
 
-from metricsunits.collectors.base import plain_value
-from metricsunits.collectors.timeline import Timeline
+from metricsunits.arguments import whole_number
 from metricsunits.errors import UsageError
-from metricsunits.graph.workflow import Workflow
-from metricsunits.integrations.torch import workers
-from metricsunits.integrations.torch.workers import Load
-from metricsunits.loop.arguments import check_iterable, whole_number
-from metricsunits.loop.batches import add_load, timed_loads
-
-if TYPE_CHECKING:
-    from metricsunits.query.results import Results
+from metricsunits.loop.batches import add_load
+from metricsunits.loop.frameworks import Load, loader_for
+from metricsunits.query.results import Results, results_of
+from metricsunits.recording.recording import Recording
+from metricsunits.recording.spans import SpanRecorder
+from metricsunits.recording.values import plain_value
 
 _END = object()
 
@@ -32,63 +24,37 @@ def time_loader(loader: Iterable[Any], n_batches: int, model_time: float = 0.2) 
 
     The result's `spans` hold the loads, on a lane per worker, and the steps and waits on lane `model`.
     """
-    check_iterable("time_loader", loader)
+    recording = Recording()
+    clock, spans = recording.clock, SpanRecorder(recording, recording.outbox("timeline"))
+    timed = loader_for("time_loader", loader, clock)
     n_batches = whole_number("time_loader: n_batches", n_batches, least=1)
     if not (isinstance(model_time, numbers.Real) and 0 <= float(model_time) < math.inf):
         raise UsageError(f"time_loader: model_time must be 0 or more seconds, not {model_time!r}")
-    timeline = Timeline(Workflow(name="time_loader"))
-    session = timeline._node.session
-    loader = _with_own_workers(loader)
     loads: list[Load] = []
     turns: list[tuple[int, int, int]] = []  # When the model asked, got its batch and was done.
     stamped: list[tuple[int, str, Load]] = []
     began = time.time()
-    with _random_streams_kept(loader), closing(timed_loads(loader, loads.append)) as batches:
-        asked = session.now_ns()
+    with timed.rehearsal(), closing(timed.epoch(loads.append)) as batches:
+        asked = clock.now_ns()
         while len(turns) < n_batches and (batch := next(batches, _END)) is not _END:
-            got = session.now_ns()
-            stamped += [(len(turns), *each) for each in _own_stamps(batch, began, session.clock_offset_ns)]
-            time.sleep(max(float(model_time) - (session.now_ns() - got) / 1e9, 0))
-            turns.append((asked, got, session.now_ns()))
+            got = clock.now_ns()
+            stamped += [(len(turns), *each) for each in _own_stamps(batch, began, clock.offset_ns)]
+            clock.sleep(max(float(model_time) - (clock.now_ns() - got) / 1e9, 0))
+            turns.append((asked, got, clock.now_ns()))
             asked = turns[-1][-1]
     if getattr(loader, "in_order", True):  # Workers take turns, whichever of them finishes first.
         loads.sort(key=lambda load: (load.number, load.worker))
-    single = workers.is_data_loader(loader) and getattr(loader, "batch_sampler", None) is None
     for number, (asked, got, done) in enumerate(turns):
         load = loads[number] if number < len(loads) else None
-        label = f"sample {(load and load.key) or number}" if single else f"batch {number}"
+        label = f"sample {(load and load.key) or number}" if timed.yields_samples else f"batch {number}"
         if load and not stamped:
-            add_load(timeline, label, load, number)
-        timeline._add("wait", "wait", "model", asked, got, number)
-        timeline._add(label, "step", "model", got, done, number)
+            add_load(spans, label, load, number)
+        spans.add("wait", "wait", "model", asked, got, number)
+        spans.add(label, "step", "model", got, done, number)
     for number, label, load in stamped:
-        add_load(timeline, label, load, number)
-    session.finish()
-    return session.results()
-
-
-def _with_own_workers(loader: Any) -> Any:
-    """Persistent workers carry their random streams from epoch to epoch, so the user's are left alone."""
-    if workers.has_workers(loader) and loader.persistent_workers:
-        loader = copy.copy(loader)
-        loader._iterator = None
-    return loader
-
-
-@contextmanager
-def _random_streams_kept(loader: Any) -> Iterator[None]:
-    """Put back the generators that a loader draws from, so that a training after it gets the same batches."""
-    with ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        if numpy := sys.modules.get("numpy"):
-            restore.callback(numpy.random.set_state, numpy.random.get_state(legacy=False))
-        if torch := sys.modules.get("torch"):
-            inner = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
-            owners = loader, getattr(loader, "sampler", None), inner
-            for generator in (torch.default_generator, *(getattr(one, "generator", None) for one in owners)):
-                if isinstance(generator, torch.Generator):
-                    restore.callback(generator.set_state, generator.get_state())
-        yield
+        add_load(spans, label, load, number)
+    recording.finish()
+    return results_of(recording.tables())
 
 
 def _own_stamps(batch: Any, began: float, clock_offset_ns: int) -> list[tuple[str, Load]]:

@@ -1,26 +1,13 @@
 """Walking a target once, so that later steps can read it without walking."""
 
-from __future__ import annotations
-
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
-from metricsunits.graph.array import Array
+from metricsunits.loop.frameworks import Adapter
+from metricsunits.loop.selection import WRAPPERS, join
 
-# Where torch.compile, FSDP and activation checkpointing keep the module that they wrap.
-_WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
-_PREFIXES = tuple(f"{name}." for name in ("module", *_WRAPPED))
-
-
-def is_torch(value: object, kind: str, module: str = "torch") -> bool:
-    """`isinstance` for a class of PyTorch, which is not imported for the asking."""
-    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
-
-
-def is_module(value: object) -> bool:
-    return is_torch(value, "Module", "torch.nn")
+_PREFIXES = tuple(f"{name}." for name in ("module", *WRAPPERS))
 
 
 class Place(NamedTuple):
@@ -34,7 +21,8 @@ class Place(NamedTuple):
 class Tree:
     """The places of `target` as they are now. `values()` reads all of them, in the order of `places`."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Any, adapter_for: Callable[[Any], Adapter]) -> None:
+        self._adapter_for = adapter_for
         self.modules: list[tuple[str, Any]] = []  # Wrappers too, under the path of what they wrap.
         self._seen: set[int] = set()
         self._views: list[Iterable[Any]] = []
@@ -54,41 +42,39 @@ class Tree:
             if list(mapping.keys()) != keys:
                 return None
             held = list(mapping.values())
-            if any(issubclass(kind, Array) for kind in set(map(type, held))):
-                held = [each.mem if isinstance(each, Array) else each for each in held]
+            if any(hasattr(kind, "map_read") for kind in set(map(type, held))):
+                held = [each.mem if hasattr(each, "map_read") else each for each in held]
             values += held
         return values
 
     def _visit(self, path: str, value: Any) -> None:
-        if id(value) in self._seen and not is_module(value):
+        if id(value) in self._seen:  # It contains itself. A module that is merely shared gets all its names.
             return
-        if is_module(value):
+        if self._is_module(value):
             self._visit_module(path, value)
         elif isinstance(value, Mapping):
             self._seen.add(id(value))
             items = list(value.items())
             paths = _bare_keys([str(key) for key, _ in items])
             roles = [
-                "branch" if is_module(each) or isinstance(each, Mapping) else "array" for _, each in items
+                "branch" if self._is_module(each) or isinstance(each, Mapping) else "array"
+                for _, each in items
             ]
-            places = [Place(_join(path, key), None, role) for key, role in zip(paths, roles, strict=True)]
+            places = [Place(join(path, key), None, role) for key, role in zip(paths, roles, strict=True)]
             self._hold(value, places, live=False)
             for place, (_, each) in zip(places, items, strict=True):
                 self._visit(place.path, each)
 
+    def _is_module(self, value: Any) -> bool:
+        return self._adapter_for(value).is_module(value)
+
     def _visit_module(self, path: str, module: Any) -> None:
-        if id(module) in self._seen:  # It contains itself. One that is merely shared gets all its names.
-            return
         self._seen.add(id(module))
         self.modules.append((path, module))
-        children = [(_child_path(path, module, key), child) for key, child in module._modules.items()]
-        for role, held in (("parameter", module._parameters), ("buffer", module._buffers)):
-            places = [Place(_join(path, key), module, role) for key, _ in held.items()]
-            self._hold(held, places, live=isinstance(held, dict))
-        places = [Place(child_path, module, "branch") for child_path, _ in children]
-        self._hold(module._modules, places, live=isinstance(module._modules, dict))
-        for child_path, child in children:
-            self._visit(child_path, child)
+        for role, held, paths in self._adapter_for(module).members(path, module):
+            self._hold(held, [Place(each, module, role) for each in paths], live=isinstance(held, dict))
+            for child_path, child in zip(paths, held.values(), strict=True) if role == "branch" else ():
+                self._visit(child_path, child)
         self._seen.remove(id(module))
 
     def _hold(self, mapping: Any, places: list[Place], *, live: bool) -> None:
@@ -101,23 +87,6 @@ class Tree:
             self._in_views += places
         else:
             self._empty.append(mapping)
-
-
-def _join(path: str, key: str) -> str:
-    return f"{path}.{key}" if path else key
-
-
-def _child_path(path: str, parent: Any, key: str) -> str:
-    """A wrapper adds nothing to the names. A `module` with siblings is a layer that the user so named."""
-    if key in _WRAPPED:
-        return path
-    if key == "module" and len(parent._modules) == 1 and (child := parent._modules[key]) is not None:
-        own, inner = (
-            {name for name, _ in chain(m._parameters.items(), m._buffers.items())} for m in (parent, child)
-        )
-        if not own & inner:
-            return path
-    return _join(path, key)
 
 
 def _bare_keys(keys: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricsunits.query.results import Results, select
+from metricsunits.store.writers import writers_in
 
 _KEY = ["attempt", "slave", "job", "step"]
 
@@ -25,11 +26,11 @@ def current(
     return rows if columns is None else rows.select(columns)
 
 
-def _resumed(results: Results) -> set[int]:
-    return {writer["attempt"] for writer in results.meta.get("writers", []) if writer.get("resumed")}
+def _resumed(results: Results) -> set[int | None]:
+    return {writer.attempt for writer in writers_in(results.meta) if writer.resumed}
 
 
-def _redone(keys: pa.Table, resumed: set[int]) -> np.ndarray:
+def _redone(keys: pa.Table, resumed: set[int | None]) -> np.ndarray:
     attempt, job, step = (keys[column].fill_null(-1).to_numpy() for column in ("attempt", "job", "step"))
     labels = keys["slave"].chunk(0)
     slave = labels.indices.fill_null(len(labels.dictionary)).to_numpy()

@@ -1,14 +1,13 @@
 """Whole tensors from the rows of ranks that each hold a shard or a replica."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 import pyarrow as pa
 
-from metricsunits.analysis.arrays.curves import groups, numbers
-from metricsunits.analysis.arrays.thinning import least_in
+from metricsunits.kernels import statistics
 from metricsunits.query.attempts import current
+from metricsunits.query.grouping import groups, least_in
 from metricsunits.query.results import Results, require_results, select
+from metricsunits.store.schemas import STATISTICS
 
 _KEY = ["slave", "attempt", "unit", "attr"]
 # The columns that `merged` needs. It needs `mean` for `std`, too.
@@ -83,52 +82,21 @@ def merged(results: Results, rows: pa.Table) -> pa.Table:
 
 def _joined(parts: pa.Table, whole: np.ndarray, first: np.ndarray) -> pa.Table:
     """One row for each group of shards. A statistic is null if a shard that has elements lacks it."""
-    size, nans, infs = (parts[column].fill_null(0).to_numpy() for column in ("size", "nans", "infs"))
-    finite = size - nans - infs
-    occupied = (size > 0) | parts["size"].is_null().to_numpy()
-
-    def reduce(operation: np.ufunc, values: np.ndarray, start: float = 0) -> np.ndarray:
-        totals = np.full(len(first), start, values.dtype)
-        operation.at(totals, whole, values)
-        return totals
-
-    def floats(column: str, where: np.ndarray, otherwise: float = 0) -> np.ndarray:
-        return np.where(where, numbers(parts[column])[0], otherwise)
-
-    def root_of_squares(*terms: np.ndarray) -> np.ndarray:
-        # Scaled, because squares overflow long before norms do. NaN beats inf, as in a sum.
-        scale = reduce(np.fmax, np.nan_to_num(np.abs(terms), posinf=0).max(axis=0))
-        scale[scale == 0] = 1
-        return scale * np.sqrt(reduce(np.add, sum((term / scale[whole]) ** 2 for term in terms)))
-
-    def mean() -> np.ndarray:
-        return reduce(np.add, floats("mean", finite > 0) * share)
-
-    def std() -> np.ndarray:
-        offset = floats("mean", finite > 0) - mean()[whole]
-        return root_of_squares(floats("std", finite > 0) * np.sqrt(share), offset * np.sqrt(share))
-
-    def each(columns: Sequence[str], rule: Callable[[str], np.ndarray]) -> dict[str, np.ndarray]:
-        return {column: rule(column) for column in columns if column in parts.column_names}
-
-    with np.errstate(all="ignore"):
-        share = finite / reduce(np.add, finite)[whole]  # NaN where no element is finite, as the mean must be.
-        counts = ("size", "zeros", "nans", "infs", "unchanged")
-        totals = {
-            **each(counts, lambda column: reduce(np.add, parts[column].fill_null(0).to_numpy())),
-            **each(("delta", "abs"), lambda column: reduce(np.add, floats(column, occupied))),
-            **each(("delta_l2", "l2"), lambda column: root_of_squares(floats(column, occupied))),
-            **each(["min"], lambda column: reduce(np.fmin, floats(column, finite > 0, np.nan), np.nan)),
-            **each(["max"], lambda column: reduce(np.fmax, floats(column, finite > 0, np.nan), np.nan)),
-            **each(["mean"], lambda _: mean()),
-            **each(["std"], lambda _: std()),
-        }
+    occupied = parts["size"].fill_null(1).to_numpy() > 0
+    columns = {}
+    for name in STATISTICS:
+        unknown = {"min": -np.inf, "max": np.inf}.get(name, 0)
+        given = name in parts.column_names
+        columns[name] = np.where(occupied, parts[name].fill_null(unknown).to_numpy() if given else unknown, 0)
+    totals = statistics.merged(statistics.totals_of(columns), whole, len(first))
     joined = parts.take(first)
     for number, field in enumerate(parts.schema):
-        if field.name in totals:
+        if field.name in ("slave", "checksum"):
+            joined = joined.set_column(number, field, pa.nulls(len(first), field.type))
+        elif field.name in STATISTICS:
             valid = parts[field.name].is_valid().to_numpy()
+            if field.name == "std":  # It merges only together with the means.
+                valid = valid & parts["mean"].is_valid().to_numpy()
             null = (np.bincount(whole, occupied & ~valid) > 0) | (np.bincount(whole, valid) == 0)
             joined = joined.set_column(number, field, pa.array(totals[field.name], field.type, mask=null))
-        elif field.name in ("slave", "checksum"):
-            joined = joined.set_column(number, field, pa.nulls(len(first), field.type))
     return joined

@@ -1,25 +1,19 @@
-"""`Measurer`: from the arrays of one step to rows of the table `arrays`."""
+"""`ArrayRecorder`: from the arrays of one step to rows of the table `arrays`."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from metricsunits.errors import UsageError
-from metricsunits.graph.array import Array
 from metricsunits.kernels.forms import Unmeasurable
-from metricsunits.kernels.native.records import NO_COPY, STATISTICS
-from metricsunits.store.rows import Column, Labels, Layout
-
-if TYPE_CHECKING:
-    from metricsunits.collectors.base import Collector
-    from metricsunits.kernels.native.meter import Meter
+from metricsunits.kernels.meter import Measured, Meter, OnDevice
+from metricsunits.kernels.statistics import NO_COPY, STATISTICS
+from metricsunits.recording.recording import Recorder, Recording
+from metricsunits.recording.values import plain_value
+from metricsunits.store.rows import Column, Layout, Outbox, repeated_labels
 
 Name: TypeAlias = tuple[str, str]  # unit, attr
 
@@ -28,7 +22,7 @@ _CHANGES = ("delta", "delta_l2", "unchanged")
 
 
 @dataclass(frozen=True)
-class _ArrayRows(Layout):
+class ArrayRows(Layout):
     """An entry is `(step, time_ns, names, records, rows, factor)`.
 
     `records` is bytes: a STATISTICS record for each name. `rows` of them have a size, and only those count.
@@ -50,131 +44,135 @@ class _ArrayRows(Layout):
                 }
         no_copy = statistics["unchanged"] == NO_COPY
         statistics |= {column: np.ma.masked_array(statistics[column], no_copy) for column in _CHANGES}
-        runs = [(same, len(list(run))) for same, run in groupby(names)]
         return {
             "step": np.repeat(steps, rows),
-            "unit": _labels(runs, 0, kept),
-            "attr": _labels(runs, 1, kept),
+            "unit": repeated_labels(names, itemgetter(0), kept),
+            "attr": repeated_labels(names, itemgetter(1), kept),
             "time_ns": np.repeat(times, rows),
             **statistics,
         }
 
 
-def _labels(runs: list[tuple[tuple[Name, ...], int]], part: int, kept: Any) -> Labels:
-    """One part of the names, for runs of steps that have the same names."""
-    known: dict[str, int] = {}
-    codes = [
-        np.tile(np.array([known.setdefault(name[part], len(known)) for name in names], np.int32), steps)
-        for names, steps in runs
-    ]
-    return Labels(np.concatenate(codes)[kept], list(known))
+ROWS = ArrayRows("arrays")
 
 
-ROWS = _ArrayRows("arrays")
+class Cadence(NamedTuple):
+    """Arrays are recorded on the steps that are multiples of `every`."""
+
+    every: int
+
+    def records(self, step: int) -> bool:
+        return step % self.every == 0
+
+    def reads(self, step: int, *, keeps_copies: bool) -> bool:
+        """A change is always that of one step, so the step before a recorded one sets the baseline."""
+        return self.records(step) or (keeps_copies and self.records(step + 1))
 
 
-class Measurer:
-    """Measures named arrays with the fused kernel, and queues each call as one entry of `collector`.
+class ArrayRecorder(Recorder):
+    """Measures one group of named arrays, step after step. It keeps no reference to a value.
 
     With `keeps_copies` the rows have the change since the call before; without, those columns are null.
-    It remembers the layout of the names of its last call, so give each group of arrays that is measured
-    apart a measurer of its own. It keeps no reference to a value.
 
-    A call takes the meter out and puts it back when done. So a call from another thread meanwhile, or the one
+    A call takes its meter out and puts it back when done. So a call from another thread meanwhile, or the one
     after Ctrl-C or a failure, starts from new baselines: it never meets memory in use or half refreshed.
     """
 
-    def __init__(self, collector: Collector, *, keeps_copies: bool) -> None:
-        self._collector = collector
+    def __init__(self, recording: Recording, outbox: Outbox, *, keeps_copies: bool = False) -> None:
+        super().__init__(recording, outbox)
         self._keeps_copies = keeps_copies
-        self._forgotten: set[Name] = set()
+        self._backends = recording.transfer.backends
+        self._idle: dict[bool, Meter] = {}  # By whether it measures on a device.
         self._has_met_holders = False  # Until it meets an `Array`, no value need be asked what it is.
-        self._idle: tuple[tuple[Name, ...], Meter] | None = None  # The last call's names, and its meter.
 
     def measure(
         self,
         step: int,
-        names: Sequence[Name],
+        names: tuple[Name, ...],
         values: Sequence[Any],
         *,
-        factor: float = 1.0,
         record: bool = True,
+        on_host: bool = True,
+        scale: Any = None,
+        unless: Any = None,
     ) -> None:
-        """Measure `values`, and queue their rows for `step` in the order of `names`.
+        """Queue the rows of `values` for `step`, or without `record` only refresh the baselines.
 
-        A value is an ndarray, an `Array`, a tensor or None. Dense CPU tensors are read in place; others
-        (sparse, a DTensor's local part, on a device) through a dense CPU temporary. None, empty, meta and
-        lazy ones give no row. With copies, neither does a name that the call before lacked or saw with
-        another shape or dtype: that sets its baseline. Passing the same tuple of names again is fastest.
-
-        The positive `factor` multiplies the norms, `mean`, `std`, `min` and `max`; the counts and the
-        checksum stay those of the stored values. Without `record`, only the baselines are refreshed.
+        With `on_host` no value is asked where it is. Otherwise tensors on a device are measured there, and
+        their rows wait for the recording's `transfer`. The norms, `mean`, `std`, `min` and `max` are divided
+        by `scale`, and there are no rows if `unless` is nonzero; those two may be on a device as well.
         If some values cannot be measured, the others are queued before a `UsageError` names them.
         """
-        names = tuple(names)
-        idle, self._idle = self._idle, None  # With no call in this line, no other thread runs within it.
-        if idle is None or self._forgotten or (names is not idle[0] and names != idle[0]):
-            idle = names, self._rearranged(idle, names)
-        meter = idle[1]
+        refused: list[str] = []
+        if on_host:
+            self._idle.pop(True, None)
+        else:
+            there = list(map(self._backends.on_device, values))
+            tensors = [value if chosen else None for value, chosen in zip(values, there, strict=True)]
+            values = [None if chosen else value for value, chosen in zip(values, there, strict=True)]
+            pending = self._measure(True, names, tensors, record, refused)
+            if isinstance(pending, OnDevice) and pending.results:
+
+                def queue(here: list[Any]) -> None:
+                    self._queue(step, names, pending.finish(here[2:]), *here[:2])
+
+                self.recording.transfer.when_here([scale, unless, *pending.results], queue)
+        measured = self._measure(False, names, values, record, refused)
+        if record and isinstance(measured, Measured):
+            self._queue(step, names, measured, scale, unless)
+        if refused:
+            more = f" (and {len(refused) - 3} more)" if len(refused) > 3 else ""
+            raise self.refusal("; ".join(refused[:3]) + more)
+
+    def _measure(
+        self,
+        on_device: bool,
+        names: tuple[Name, ...],
+        values: Sequence[Any],
+        record: bool,
+        refused: list[str],
+    ) -> Measured | OnDevice | None:
+        if (meter := self._idle.pop(on_device, None)) is None:
+            if all(value is None for value in values):
+                return None  # A back end is loaded only when there is work for it.
+            meter = (self._backends.device_meter if on_device else self._backends.host_meter)(
+                self._keeps_copies
+            )
         if self._has_met_holders:
             values = list(map(_contents, values))
-        refused = []
         while True:
             try:
-                records = meter.measure(values)
-                break
+                measured = meter.measure(names, values, record)
             except Unmeasurable as error:
                 if not self._has_met_holders and hasattr(values[error.index], "map_read"):
                     self._has_met_holders, values = True, list(map(_contents, values))
-                    continue
-                refused.append(f"{'.'.join(names[error.index])} {error}")
-                values = [*values[: error.index], None, *values[error.index + 1 :]]
-        rows, self._idle = meter.reported, idle
-        if record:
-            self._queue(step, names, records, rows, factor)
-        if refused:
-            more = f" (and {len(refused) - 3} more)" if len(refused) > 3 else ""
-            raise UsageError(f"{self._collector.name}: {'; '.join(refused[:3])}{more}")
+                else:
+                    refused.append(f"{'.'.join(names[error.index])} {error}")
+                    values = [*values[: error.index], None, *values[error.index + 1 :]]
+            else:
+                self._idle[on_device] = meter
+                return measured
 
-    def add(
-        self, step: int, names: Sequence[Name], statistics: Mapping[str, Any], *, factor: float = 1.0
-    ) -> None:
-        """Queue statistics that were computed elsewhere: for each column, a sequence with a value per name.
-
-        Leave out `delta`, `delta_l2` and `unchanged` to make them null; an `unchanged` of -1 does that for
-        one row. A `size` of 0 leaves its row out. `kernels/checksum.py` defines the checksum.
-        """
-        records = np.zeros(len(names), STATISTICS)
-        records["unchanged"] = NO_COPY
-        for column in _COLUMNS:
-            if column not in _CHANGES or "unchanged" in statistics:
-                records[column] = statistics[column]
-        self._queue(step, tuple(names), records.tobytes(), int((records["size"] > 0).sum()), factor)
+    def _queue(self, step: int, names: tuple[Name, ...], measured: Measured, scale: Any, unless: Any) -> None:
+        if measured.rows and (unless is None or not plain_value(unless)):
+            # A loss scaler that has backed off to 0 leaves nothing to unscale.
+            factor = 1.0 if scale is None else 1 / (plain_value(scale) or 1)
+            self.outbox.queue(ROWS).append((step, self.recording.clock.now_ns(), names, *measured, factor))
 
     def prepare(self, values: Iterable[Any]) -> None:
         """Load the kernels for the ndarrays among `values`, without reading them."""
-        held = (value.mem if isinstance(value, Array) else value for value in values)
-        for dtype in {each.dtype for each in held if isinstance(each, np.ndarray) and each.size}:
-            with suppress(UsageError):  # The first step says which attribute it is.
-                trial = Measurer(self._collector, keeps_copies=self._keeps_copies)
-                trial.measure(0, [("", "")], [np.zeros(1, dtype)], record=False)
+        for dtype in {each.dtype for each in values if isinstance(each, np.ndarray) and each.size}:
+            with suppress(Unmeasurable):  # The first step says which attribute it is.
+                self._backends.host_meter(self._keeps_copies).measure(("",), [np.zeros(1, dtype)])
 
     def forget(self, name: Name) -> None:
         """Make the next sight of `name` a first one."""
-        self._forgotten.add(name)
+        for meter in list(self._idle.values()):
+            meter.forget(name)
 
-    def _queue(self, step: int, names: tuple[Name, ...], records: bytes, rows: int, factor: float) -> None:
-        if rows:
-            now = self._collector._node.session.now_ns()
-            self._collector._outbox.queue(ROWS).append((step, now, names, records, rows, float(factor)))
-
-    def _rearranged(self, idle: tuple[tuple[Name, ...], Meter] | None, names: tuple[Name, ...]) -> Meter:
-        from metricsunits.kernels.native.meter import Meter  # It loads LLVM, which a master never needs.
-
-        before, meter = idle or ((), Meter(0, self._keeps_copies))
-        forgotten, self._forgotten = self._forgotten, set()
-        places = {name: place for place, name in enumerate(before) if name not in forgotten}
-        return meter.rearranged([places.pop(name, None) for name in names])
+    def forget_all(self) -> None:
+        """Free the copies."""
+        self._idle.clear()
 
 
 def _contents(value: Any) -> Any:

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from metricsunits.errors import MetricsUnitsError
-from metricsunits.graph.session import describe
+from metricsunits.errors import MetricsUnitsError, first_line
 
 _log = logging.getLogger(__name__)
 
@@ -27,5 +26,6 @@ class Guard:
         except MetricsUnitsError as error:  # The user can mend these, so each place gets its say.
             self.warn(what, f"{error}; the training goes on without those rows")
         except Exception as error:
-            cause = describe(error).partition("\n")[0]
-            self.warn("", f"recording {what} failed ({cause}); the training goes on without those rows")
+            self.warn(
+                "", f"recording {what} failed ({first_line(error)}); the training goes on without those rows"
+            )

@@ -4,16 +4,18 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import pyarrow as pa
 
-from metricsunits.query.results import Results, open_folders, results_of
+from metricsunits.recording.clock import Clock, Ticker
 from metricsunits.store.encoding import encode
+from metricsunits.store.folder import read_folders
 from metricsunits.store.journal import Journal
 from metricsunits.store.results_pickle import FILE_NAME, write_results_pickle
 from metricsunits.store.rows import Group, Layout, Outbox
 from metricsunits.store.tables import InMemory, Tables
+from metricsunits.store.writers import Ending
 
 _log = logging.getLogger(__name__)
 
@@ -40,28 +42,21 @@ def _in_batches(layout: Layout, groups: list[Group]) -> Iterator[tuple[list[Grou
         yield part, rows
 
 
-class Recorder:
-    """Journals the rows of `outboxes()` (by collector name) twice a second, whatever the run's thread does."""
+class Writer:
+    """Journals the rows of `outboxes()` twice a second, whatever the run's own thread does."""
 
-    def __init__(self, journal: Journal, outboxes: Callable[[], Mapping[str, Outbox]], own_name: str) -> None:
+    def __init__(self, journal: Journal, outboxes: Callable[[], Mapping[str, Outbox]], clock: Clock) -> None:
         self.journal = journal
-        self._outboxes = outboxes
-        self._own_name = own_name
-        self._pid = os.getpid()
+        self._outboxes, self._clock = outboxes, clock
+        self._pid: int | None = os.getpid()
         self._lock = threading.RLock()
-        self._closed = threading.Event()
         _live.add(self)
-        self._thread = threading.Thread(target=self._keep_flushing, name="metricsunits-journal", daemon=True)
-        self._thread.start()
+        self._ticker = clock.start(Ticker("journal", FLUSH_SECONDS, self.flush))
 
     @property
     def active(self) -> bool:
         """False once closed, and in a forked child, which must not write its parent's files."""
-        return self._pid == os.getpid() and not self._closed.is_set()
-
-    def _keep_flushing(self) -> None:
-        while not self._closed.wait(FLUSH_SECONDS):
-            self.flush()
+        return self._pid == os.getpid()
 
     def flush(self, *, sync: bool = False) -> None:
         if self.active:
@@ -72,7 +67,7 @@ class Recorder:
 
     def _write(self) -> None:
         for collector, outbox in self._outboxes().items():
-            for layout, groups in outbox.groups(self._own_name, remove=True).items():
+            for layout, groups in outbox.groups(self.journal.record["name"], remove=True).items():
                 for part, rows in _in_batches(layout, groups):
                     try:
                         self.journal.append(
@@ -81,18 +76,17 @@ class Recorder:
                     except Exception as error:  # Nothing of ours may stop the run, or the other tables.
                         self.journal.lose(rows, error)
 
-    def close(self, status: str, error: str | None = None, *, pickle: bool = True) -> None:
+    def close(self, ending: Ending, *, pickle: bool = True) -> None:
         """Write the last rows, the stop record and the results pickle. Later calls do nothing."""
         if not self.active:
             return
-        self._closed.set()
-        self._thread.join(_CLOSE_PATIENCE_SECONDS)
-        if self._thread.is_alive():
+        self._pid = None
+        if not self._clock.stop(self._ticker, patience=_CLOSE_PATIENCE_SECONDS):
             _log.warning("%s does not answer, so its journal is left unfinished", self.journal.folder)
             return
         with self._lock:
             self._write()
-            self.journal.close(status, error)
+            self.journal.close(ending)
         if pickle:
             self.write_pickle()
         if self.journal.rows_not_written:
@@ -101,39 +95,39 @@ class Recorder:
     def write_pickle(self) -> None:
         """Write everything in the folder's journal, by any writer, to its results pickle."""
         try:
-            write_results_pickle(open_folders([self.journal.folder]), self.journal.folder / FILE_NAME)
+            write_results_pickle(read_folders([self.journal.folder]), self.journal.folder / FILE_NAME)
         except Exception as error:  # The journal is the record; a run must not fail over its summary.
             if not self.journal.warned:
                 _log.warning("%s was not written (%s); the journal has the rows", FILE_NAME, error)
 
-    def results(self, collector: str | None = None) -> Results:
+    def tables(self, collector: str | None = None) -> Tables:
         """What the folder holds now."""
         self.flush()
-        results = open_folders([self.journal.folder], collector=collector)
-        for writer in results.meta["writers"]:
+        tables = read_folders([self.journal.folder], collector=collector)
+        for writer in tables.meta["writers"]:
             if writer["id"] == self.journal.record["id"]:
                 writer["rows_not_written"] = self.journal.rows_not_written
-        return results
+        return tables
 
 
-def results_in_memory(outboxes: Mapping[str, Outbox], own_name: str, *, complete: bool) -> Results:
+def tables_in_memory(outboxes: Iterable[Outbox], own_name: str, *, complete: bool) -> Tables:
     """The rows of a run that has no journal. They stay in their outboxes."""
     sources = [
         InMemory(layout.table, pa.Table.from_batches([encode(layout, groups, 0)]))
-        for outbox in outboxes.values()
+        for outbox in outboxes
         for layout, groups in outbox.groups(own_name, remove=False).items()
     ]
-    return results_of(Tables(sources, {"writers": [], "notes": []}, complete))
+    return Tables(sources, {"writers": [], "notes": []}, complete)
 
 
 # A child forked in mid-flush would inherit locks (Arrow's, an import's) whose holder does not exist there.
-_live: weakref.WeakSet[Recorder] = weakref.WeakSet()
+_live: weakref.WeakSet[Writer] = weakref.WeakSet()
 _forking = threading.local()
 
 
 def _before_fork() -> None:
-    recorders = [recorder for recorder in list(_live) if recorder.active]
-    _forking.held = [each._lock for each in recorders if each._lock.acquire(timeout=_FORK_PATIENCE_SECONDS)]
+    writers = [writer for writer in list(_live) if writer.active]
+    _forking.held = [each._lock for each in writers if each._lock.acquire(timeout=_FORK_PATIENCE_SECONDS)]
 
 
 def _after_fork() -> None:

@@ -6,13 +6,12 @@ cost the watched process half a second.
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import numpy.ma  # Now, and not at the first flush, when the run has begun.
 import pyarrow as pa
 
-from metricsunits.store.rows import Column, Group, Labels, Layout
+from metricsunits.store.rows import Column, Group, Labels, Layout, labels_of
 from metricsunits.store.schemas import columns_of
 
 ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
@@ -34,13 +33,6 @@ def _text(labels: Labels) -> pa.Array:
     words = pa.StringArray.from_buffers(len(names), pa.py_buffer(offsets), pa.py_buffer(b"".join(names)))
     codes = np.asarray(labels.codes, np.int32)
     return pa.DictionaryArray.from_arrays(_numbers(np.maximum(codes, 0), codes < 0), words)
-
-
-def labels_of(values: Sequence[Any]) -> Labels:
-    """`values` as text, with None as null."""
-    names = [value for value in dict.fromkeys(values) if value is not None]
-    code = {None: -1, **{name: position for position, name in enumerate(names)}}
-    return Labels(np.fromiter(map(code.__getitem__, values), np.int32, len(values)), list(map(str, names)))
 
 
 def to_arrow(column: Column, kind: type | None = None) -> pa.Array:

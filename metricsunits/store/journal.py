@@ -19,6 +19,7 @@ import pyarrow as pa
 from metricsunits._version import __version__
 from metricsunits.errors import UsageError
 from metricsunits.store.atomic import atomic_write
+from metricsunits.store.writers import Ending
 
 FORMAT = "metricsunits-journal"
 VERSION = 1
@@ -156,11 +157,12 @@ class Journal:
             with suppress(OSError), stream.path.open("ab") as file:
                 os.fsync(file.fileno())
 
-    def close(self, status: str, error: str | None) -> None:
-        """Write the stop record. `status` is `complete`, `failed` or `interrupted`."""
+    def close(self, ending: Ending) -> None:
+        """Write the stop record."""
         self.sync()
         record = {
-            **{"status": status, "error": error, "stopped_ns": time.time_ns()},
+            **ending._asdict(),
+            "stopped_ns": time.time_ns(),
             "rows_not_written": self.rows_not_written,
             "files": {stream.path.name: stream.size for stream in self._files},
         }

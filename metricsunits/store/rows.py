@@ -4,15 +4,13 @@ Recording appends a raw, picklable *entry* to a deque and does nothing else. A `
 columns later: in the journal's thread, and with slaves on the master.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
 
 
 class Labels(NamedTuple):
@@ -22,8 +20,29 @@ class Labels(NamedTuple):
     names: Sequence[str]
 
 
+def labels_of(values: Sequence[Any]) -> Labels:
+    """`values` as text, with None as null."""
+    names = [value for value in dict.fromkeys(values) if value is not None]
+    code = {None: -1, **{name: position for position, name in enumerate(names)}}
+    return Labels(np.fromiter(map(code.__getitem__, values), np.int32, len(values)), list(map(str, names)))
+
+
+def repeated_labels(
+    steps: Sequence[Sequence[Any]], text_of: Callable[[Any], str] = str, kept: Any = slice(None)
+) -> Labels:
+    """The text of each name of each step, for the rows that are `kept`. Most steps repeat the one before."""
+    known: dict[str, int] = {}
+    codes = [
+        np.tile(
+            np.array([known.setdefault(text_of(name), len(known)) for name in names], np.int32), len([*run])
+        )
+        for names, run in groupby(steps)
+    ]
+    return Labels(np.concatenate(codes)[kept], list(known))
+
+
 # A list of plain values with None for null, a 1-d array (masked where null), or labels.
-Column: TypeAlias = "list[Any] | np.ndarray | Labels"
+Column: TypeAlias = list[Any] | np.ndarray | Labels
 
 
 @dataclass(frozen=True)

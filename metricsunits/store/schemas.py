@@ -22,6 +22,8 @@ STANDARD: dict[str, dict[str, type]] = {
 
 # Spans that were still running at some flush. Readers see those that never ended, as part of `spans`.
 OPEN_SPANS = "spans.open"
+# The name of the spans in which a slave waits for its next job.
+MASTER_WAIT = "waiting for master"
 
 
 def columns_of(table: str) -> dict[str, type]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import metricsunits as mu
-from metricsunits.kernels.native.meter import Meter
+from metricsunits.kernels.native.meter import NativeMeter
 from tests.kernels.reference import assert_right, sample
 
 
@@ -193,7 +193,7 @@ def test_every_run_of_a_job_is_sent_once():
     layer, on_slave = watching(None)
     master_layer, on_master = watching(None)
     for job, values in enumerate([[0, 1, 3], [], [6, 10]]):
-        on_slave._node.session.job = job
+        on_slave._node.session.recording.job = job
         feed(layer, on_slave, *(np.array([value]) for value in values))
         data = pickle.loads(pickle.dumps(on_slave.generate_data_for_master()))
         on_master.apply_data_from_slave(data, SimpleNamespace(id="s1"))
@@ -216,14 +216,14 @@ def test_a_cloned_workflow_keeps_its_records_and_takes_a_new_baseline(clone):
 def test_size_and_stats_hold_only_this_collectors_rows_of_this_run(journalled, tmp_path):
     for steps in 5, 3:
         layer, stats = watching(np.ones(2))
-        other, session = mu.ArrayStats(layer.workflow, {layer: "w"}), layer._node.session
+        other, recording = mu.ArrayStats(layer.workflow, {layer: "w"}), layer._node.session.recording
         if journalled:
-            session.record_to(tmp_path)
+            recording.write_to(tmp_path)
         assert (stats.size, stats.stats) == (0, {layer: {}})
         for _ in range(steps):
             stats.run()
             other.run()
-        session.finish()
+        recording.finish()
         assert stats.size == steps - 1
         assert column(stats.stats[layer]["w"], "step") == list(range(1, steps))
 
@@ -231,17 +231,17 @@ def test_size_and_stats_hold_only_this_collectors_rows_of_this_run(journalled, t
 def test_a_meter_that_is_in_use_or_was_interrupted_is_not_used_again(monkeypatch):
     layer, stats = watching(np.zeros(3))
     feed(layer, stats, np.zeros(3))
-    meters, real = [], Meter.measure
+    meters, real = [], NativeMeter.measure
 
-    def measure(meter, values):
+    def measure(meter, *arguments):
         meters.append(meter)
         if len(meters) == 1:
             stats.run()  # As another thread would.
         elif len(meters) == 3:
             raise KeyboardInterrupt
-        return real(meter, values)
+        return real(meter, *arguments)
 
-    monkeypatch.setattr(Meter, "measure", measure)
+    monkeypatch.setattr(NativeMeter, "measure", measure)
     feed(layer, stats, np.ones(3))
     assert meters[0] is not meters[1]
     with pytest.raises(KeyboardInterrupt):

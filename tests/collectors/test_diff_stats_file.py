@@ -87,7 +87,7 @@ def test_a_relative_name_stays_where_the_run_started(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["stats.pickle", "only/on/the/master.pickle"])
 def test_a_slave_neither_checks_nor_writes_the_file(name, tmp_path):
     workflow = mu.Workflow()
-    workflow._node.session.role = "slave"
+    workflow._node.session.recording.role = "slave"
     mu.DiffStats(workflow, file_name=tmp_path / name)
     workflow.initialize()
     workflow.stop()

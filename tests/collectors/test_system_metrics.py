@@ -12,8 +12,7 @@ import pytest
 
 import metricsunits as mu
 from metricsunits.analysis.system.heatmap import heatmap_grid
-from metricsunits.collectors import system_metrics
-from metricsunits.recording.system import probes
+from metricsunits.recording.system import probes, recorder
 from metricsunits.recording.system.once_per_host import SampleOutbox
 from metricsunits.recording.system.sampler import ROWS, Sample
 
@@ -73,11 +72,12 @@ def test_a_bad_interval_is_refused(interval):
         sampling(interval)
 
 
-def test_a_name_learnt_later_is_used_and_the_unit_pickles_while_it_samples():
+def test_a_name_learnt_later_is_used_and_the_unit_pickles_while_it_samples(clock):
     workflow = sampling(0.05)
     workflow.initialize()
-    workflow._node.session.slave = "joined"
-    wait_for(lambda: len(values(workflow.results, dimension="ProcessMemory", name="joined")) > 1)
+    workflow._node.session.recording.slave = "joined"
+    clock.sleep(0.1)
+    assert len(values(workflow.results, dimension="ProcessMemory", name="joined")) == 2
     copy = pickle.loads(pickle.dumps(workflow))
     workflow.stop()
     copy.run()
@@ -86,8 +86,8 @@ def test_a_name_learnt_later_is_used_and_the_unit_pickles_while_it_samples():
 
 def test_a_hung_driver_holds_up_neither_the_other_probes_nor_the_stop(monkeypatch, caplog):
     release = threading.Event()
-    monkeypatch.setattr(system_metrics, "import_module", lambda name: None)
-    monkeypatch.setattr(system_metrics, "_STOP_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(recorder, "import_module", lambda name: None)
+    monkeypatch.setattr(recorder, "_STOP_PATIENCE_SECONDS", 0.2)
     monkeypatch.setattr(probes.Gpus, "read", lambda self: release.wait() and 0)
     workflow = sampling(0.05)
     try:
@@ -99,11 +99,12 @@ def test_a_hung_driver_holds_up_neither_the_other_probes_nor_the_stop(monkeypatc
     assert "does not answer" in caplog.text
 
 
-def test_a_failing_probe_warns_once_and_the_run_completes(monkeypatch, caplog):
+def test_a_failing_probe_warns_once_and_the_run_completes(monkeypatch, caplog, clock):
     monkeypatch.setattr(psutil, "cpu_times", lambda **_: 1 / 0)
     workflow = sampling(0.05)
     workflow.initialize()
-    wait_for(lambda: len(values(workflow.results, name="MemoryUsedPercent")) > 2)
+    clock.sleep(0.15)
+    assert len(values(workflow.results, name="MemoryUsedPercent")) == 3
     workflow.run()
     assert workflow.results.complete
     assert caplog.text.count("cannot sample the cores") == 1
@@ -154,8 +155,8 @@ import pathlib, sys
 import metricsunits as mu
 workflow = mu.Workflow()
 mu.SystemMetrics(workflow, 0.05)
-workflow._node.session.slave = sys.argv[1]
-workflow._node.session.record_to(pathlib.Path(sys.argv[2]), 0)
+workflow._node.session.recording.slave = sys.argv[1]
+workflow._node.session.recording.write_to(pathlib.Path(sys.argv[2]), 0)
 workflow.end_point.link_from(workflow.start_point)
 workflow.initialize()
 sys.stdin.read()

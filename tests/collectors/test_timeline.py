@@ -16,7 +16,7 @@ from metricsunits.query.results import open_folders
 
 class Nap(mu.Unit):
     def run(self):
-        time.sleep(0.002)
+        self._node.session.recording.clock.sleep(0.002)
 
 
 def loop(items=3, linked=False):
@@ -43,16 +43,16 @@ def timeline():
 
 @pytest.mark.parametrize("linked", [False, True])
 @pytest.mark.parametrize("pickled", [False, True])
-def test_every_run_of_every_unit_is_timed(linked, pickled):
+def test_every_run_of_every_unit_is_timed(linked, pickled, clock):
     workflow = pickle.loads(pickle.dumps(loop(linked=linked))) if pickled else loop(linked=linked)
-    before = time.time_ns()
+    before = clock.now_ns()
     workflow.run()
     naps = rows(workflow, name="Nap")
     assert [(row["step"], row["kind"], row["lane"]) for row in naps] == [
         (n, "unit", "main") for n in range(3)
     ]
-    assert all(row["end_ns"] - row["start_ns"] >= 2_000_000 for row in naps)
-    assert abs(naps[0]["start_ns"] - before) < 30e9
+    assert all(row["end_ns"] - row["start_ns"] == 2_000_000 for row in naps)
+    assert naps[0]["start_ns"] == before
     assert len(rows(workflow, name="JobQueue")) == 3
 
 
@@ -73,8 +73,8 @@ def test_spans_nest_and_survive_an_exception(timeline):
 
 
 def test_threads_get_their_own_lanes_and_lose_nothing_to_flushes(timeline, tmp_path):
-    session = timeline._node.session
-    session.record_to(tmp_path)
+    recording = timeline._node.session.recording
+    recording.write_to(tmp_path)
 
     def work():
         for number in range(3000):
@@ -85,8 +85,8 @@ def test_threads_get_their_own_lanes_and_lose_nothing_to_flushes(timeline, tmp_p
     for thread in threads:
         thread.start()
     while any(thread.is_alive() for thread in threads):
-        session.recorder.flush()
-    session.finish()
+        recording.writer.flush()
+    recording.finish()
     for thread in threads:
         found = rows(timeline.workflow, lane=thread.name)
         assert [row["minibatch"] for row in found] == list(range(3000))
@@ -104,14 +104,15 @@ def test_a_wall_clock_that_steps_back_changes_nothing(timeline, monkeypatch):
     assert across["start_ns"] <= across["end_ns"] <= after["start_ns"] <= after["end_ns"]
 
 
-def test_aligning_the_clock_moves_later_spans_but_no_duration(timeline):
+def test_aligning_the_clock_moves_later_spans_but_no_duration(clock, timeline):
     with timeline.span("across"):
-        timeline._node.session.clock_offset_ns -= 3600 * 10**9
+        clock.sleep(1)
+        clock.offset_ns -= 3600 * 10**9
     with timeline.span("after"):
         pass
     across, after = rows(timeline.workflow)
-    assert 0 <= across["end_ns"] - across["start_ns"] < 60e9
-    assert after["start_ns"] - across["end_ns"] == pytest.approx(-3600e9, abs=60e9)
+    assert across["end_ns"] - across["start_ns"] == 10**9
+    assert after["start_ns"] - across["end_ns"] == -3600 * 10**9
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,7 @@ def test_an_open_span_is_queued_once(timeline):
 
 def test_a_lost_job_shows_as_open_only_what_was_open(timeline):
     slave = mu.Timeline(mu.Workflow())
-    slave._node.session.role, slave._node.session.job = "slave", 7
+    slave._node.session.recording.role, slave._node.session.recording.job = "slave", 7
 
     def heartbeat():
         timeline._outbox.receive(pickle.loads(pickle.dumps(slave._outbox.take(streamed=True))), "s1", None)
@@ -165,15 +166,21 @@ def test_a_lost_job_shows_as_open_only_what_was_open(timeline):
 
 
 def test_spans_without_with(timeline):
-    timeline._set_step(41)
-    kept, dropped = timeline._open("kept", "step"), timeline._open("dropped")
-    timeline._set_step(42)
+    def opened(name):
+        span = recorder.span(name)
+        span.__enter__()
+        return span
+
+    recorder = timeline._recorder_
+    recorder.step = 41
+    kept, dropped = opened("kept"), opened("dropped")
+    recorder.step = 42
     kept.close()
     kept.close()
     dropped.discard()
-    timeline._add(5, "load", "worker 0", 10, 20, None)
+    recorder.add("5", "load", "worker 0", 10, 20, None)
     assert [(row["name"], row["step"]) for row in rows(timeline.workflow)] == [("kept", 41), ("5", None)]
-    told = timeline._open("told")
+    told = opened("told")
     assert len(rows(timeline.workflow, end_ns=None)) == 1
     told.discard()
     assert not rows(timeline.workflow, end_ns=None)
@@ -186,14 +193,14 @@ import metricsunits as mu
 class Stuck(mu.Unit):
     def run(self):
         with timeline.span("fine"):
-            time.sleep(0.7)
+            workflow.results  # A flush, which finds this span open.
         with timeline.span("all_reduce"):
             time.sleep(120)
 
 workflow = mu.Workflow()
 timeline = mu.Timeline(workflow)
 workflow.end_point.link_from(Stuck(workflow).link_from(workflow.start_point))
-workflow._node.session.record_to(pathlib.Path(sys.argv[1]))
+workflow._node.session.recording.write_to(pathlib.Path(sys.argv[1]))
 print(flush=True)
 workflow.run()
 """
@@ -227,7 +234,7 @@ class Nap(mu.Unit):
 def create_workflow(master):
     workflow = mu.Workflow()
     if os.getpid() != master:
-        workflow._node.session.clock_offset_ns += 3600 * 10**9  # This host's wall clock is an hour ahead.
+        workflow._node.session.recording.clock.offset_ns += 3600 * 10**9  # This host's wall clock is an hour ahead.
     mu.Timeline(workflow)
     queue = mu.JobQueue(workflow, range(6)).link_from(workflow.start_point)
     workflow.end_point.link_from(Nap(workflow).link_from(queue))

@@ -10,6 +10,7 @@ from metricsunits.store.encoding import encode
 from metricsunits.store.journal import Journal
 from metricsunits.store.results_pickle import write_results_pickle
 from metricsunits.store.rows import Group, Layout
+from metricsunits.store.writers import Ending
 
 
 def saved(path, content):
@@ -27,7 +28,7 @@ def record(folder, values, *, writer="local", attempt=None, pickled=True):
     journal.append(
         "Scalars", "scalars", encode(Layout("scalars"), [Group(writer, None, rows)], journal.attempt)
     )
-    journal.close("complete", None)
+    journal.close(Ending.of(None))
     if pickled:
         write_results_pickle(mu.load(folder), folder / "results.pickle")
     return folder

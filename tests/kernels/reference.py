@@ -1,12 +1,13 @@
 """What the statistics must be, worked out plainly and with no code of the kernels."""
 
 import math
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
 
-from metricsunits.kernels.native.meter import Meter
-from metricsunits.kernels.native.records import STATISTICS
+from metricsunits.kernels.meter import OnDevice
+from metricsunits.kernels.statistics import STATISTICS
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
@@ -98,13 +99,51 @@ def assert_right(row, array, before=None):
             assert row[name] == pytest.approx(value, rel=relative, abs=absolute, nan_ok=True), name
 
 
-def rows_of(meter, *values):
-    return np.frombuffer(meter.measure(values), STATISTICS)
+class Subject:
+    """The back end under test. The fixture `backend` changes it for the conformance suite."""
+
+    backend = "native"
+
+
+def new_meter(keeps_copies):
+    kinds = {
+        "native": "metricsunits.kernels.native.meter:NativeMeter",
+        "numpy": "metricsunits.kernels.numpy.meter:NumpyMeter",
+        "torch": "metricsunits.kernels.torch.meter:TorchMeter",
+    }
+    return resolve_name(kinds[Subject.backend])(keeps_copies)
+
+
+def as_tensor(array):
+    """The same values in the same layout, as far as PyTorch can hold that."""
+    import torch
+
+    if not (array.dtype.isnative and array.flags.writeable and array.flags.aligned) or any(
+        stride < 0 or stride % array.itemsize for stride in array.strides
+    ):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def rows_of(meter, *values, names=None):
+    if Subject.backend == "torch":
+        plain = (
+            np.ndarray.view(each, np.ndarray) if isinstance(each, np.ndarray) else each for each in values
+        )
+        values = [as_tensor(each) if isinstance(each, np.ndarray) else each for each in plain]
+    measured = meter.measure(tuple(range(len(values)) if names is None else names), values)
+    if isinstance(measured, OnDevice):
+        measured = measured.finish([each.numpy().reshape(-1) for each in measured.results])
+    rows = np.frombuffer(measured.records, STATISTICS)
+    assert measured.rows == np.count_nonzero(rows["size"])
+    return rows
 
 
 def measure(array, before=None):
-    """The kernel's row for `array`: without a copy, or with `before` as the baseline."""
-    meter = Meter(1, keeps_copies=before is not None)
+    """The back end's row for `array`: without a copy, or with `before` as the baseline."""
+    meter = new_meter(keeps_copies=before is not None)
     if before is not None:
         assert rows_of(meter, before)["size"] == 0
     return rows_of(meter, array)[0]

@@ -8,6 +8,8 @@ from hypothesis.extra import numpy as arrays
 
 from tests.kernels.reference import DTYPES, FLOATS, INTEGERS, check, dtype_named, measure, sample
 
+pytestmark = pytest.mark.usefixtures("backend")
+
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype_is_right_at_every_edge_of_a_vector_block_and_task(dtype):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from metricsunits.kernels.checksum import WEIGHTS
-from metricsunits.kernels.native.meter import Meter
-from tests.kernels.reference import FLOATS, checksum, dtype_named, measure, rows_of, sample
+from tests.kernels.reference import FLOATS, checksum, dtype_named, measure, new_meter, rows_of, sample
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 
 @pytest.mark.parametrize(
@@ -28,7 +29,7 @@ def test_the_weights_are_odd_and_distinct():
 
 
 def all_differ(arrays):
-    meter = Meter(1, keeps_copies=False)
+    meter = new_meter(keeps_copies=False)
     checksums = [rows_of(meter, array)["checksum"][0] for array in arrays]
     return len(set(checksums)) == len(checksums)
 

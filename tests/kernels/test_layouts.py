@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from metricsunits.kernels.native.meter import Meter
-from tests.kernels.reference import assert_right, check, measure, rows_of, sample
+from tests.kernels.reference import assert_right, check, measure, new_meter, rows_of, sample
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 
 def unaligned(array):
@@ -66,7 +67,7 @@ def test_any_view_is_right(data, shape):
         check(view, np.ones_like(view))
 
 
-def test_zero_dimensions_scalars_and_broadcasts_are_arrays():
+def test_zero_dimensions_scalars_and_broadcasts_are_arrays(on_host):
     check(np.array(3.0), np.array(5.0))
     check(np.array(3.0, ">f4"), np.array(5.0, ">f4"))
     assert measure(np.float32(3), np.float32(5))["delta"] == measure(3.0, 5.0)["delta"] == 2
@@ -74,19 +75,19 @@ def test_zero_dimensions_scalars_and_broadcasts_are_arrays():
         check(np.broadcast_to(small, (300, 5)), np.zeros((300, 5)))
 
 
-def test_byte_swapped_bfloat16_is_read_rightly():
+def test_byte_swapped_bfloat16_is_read_rightly(on_host):
     native = sample("bfloat16", 3000)
     swapped = native.view(np.uint16).byteswap().view(native.dtype.newbyteorder())
     assert measure(swapped) == measure(native)
 
 
-def test_a_bool_is_one_whatever_its_byte():
+def test_a_bool_is_one_whatever_its_byte(on_host):
     row = measure(np.array([0, 2, 255], np.uint8).view(bool), np.array([False, True, True]))
     assert (row["abs"], row["max"], row["unchanged"]) == (2, 1, 3)
 
 
 def test_changes_made_to_an_array_object_in_place_are_noticed():
-    meter, array = Meter(1, keeps_copies=False), sample("float32", (6, 6))
+    meter, array = new_meter(keeps_copies=False), sample("float32", (6, 6))
     for change in (
         lambda a: a,
         lambda a: a.T,

@@ -5,10 +5,11 @@ import pytest
 
 from metricsunits.kernels.forms import Unmeasurable
 from metricsunits.kernels.native import meter as meter_module
-from metricsunits.kernels.native.meter import Meter
-from tests.kernels.reference import DTYPES, assert_right, measure, rows_of, sample
+from tests.kernels.reference import DTYPES, assert_right, measure, new_meter, rows_of, sample
 
 torch = pytest.importorskip("torch")
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 
 def tensor_of(array):
@@ -34,7 +35,7 @@ def test_channels_last_sparse_and_negated_views_measure_as_their_values():
 
 
 def test_a_parameter_is_followed_when_its_memory_is_replaced():
-    meter, parameter = Meter(1, keeps_copies=False), torch.nn.Parameter(torch.ones(3, 3))
+    meter, parameter = new_meter(keeps_copies=False), torch.nn.Parameter(torch.ones(3, 3))
     for data in (
         torch.rand(3, 3),
         torch.rand(3, 3),
@@ -46,8 +47,8 @@ def test_a_parameter_is_followed_when_its_memory_is_replaced():
         assert_right(rows_of(meter, parameter)[0], data.numpy())
 
 
-def test_tensors_without_elements_are_passed_over():
-    meter, flat = Meter(1, keeps_copies=False), torch.ones(100)
+def test_tensors_without_elements_are_passed_over(on_host):
+    meter, flat = new_meter(keeps_copies=False), torch.ones(100)
     view = flat[50:]
     assert rows_of(meter, view)["size"] == 50
     flat.untyped_storage().resize_(0)
@@ -58,7 +59,7 @@ def test_tensors_without_elements_are_passed_over():
 
 
 def test_no_tensor_or_graph_is_kept_alive():
-    meter, output = Meter(1, keeps_copies=True), torch.ones(5, requires_grad=True) * 2
+    meter, output = new_meter(keeps_copies=True), torch.ones(5, requires_grad=True) * 2
     rows_of(meter, output)
     assert rows_of(meter, output)["abs"] == 10
     alive = weakref.ref(output), weakref.ref(output.untyped_storage())
@@ -66,7 +67,7 @@ def test_no_tensor_or_graph_is_kept_alive():
     assert [reference() for reference in alive] == [None, None]
 
 
-def test_tensors_that_cannot_be_read_are_refused():
+def test_tensors_that_cannot_be_read_are_refused(on_host):
     with pytest.raises(Unmeasurable, match="complex64"):
         measure(torch.ones(2, dtype=torch.complex64))
     with pytest.raises(Unmeasurable, match="nested"):
@@ -79,7 +80,7 @@ def test_nothing_is_read_beyond_a_storage():
     class Packed(torch.Tensor):
         shape = torch.Size([8000, 8000])  # As quantizing libraries show the unpacked shape.
 
-    meter, flat = Meter(1, keeps_copies=False), torch.ones(100)
+    meter, flat = new_meter(keeps_copies=False), torch.ones(100)
     view = flat[50:]
     assert rows_of(meter, view)["size"] == 50
     flat.untyped_storage().resize_(399)
@@ -88,8 +89,10 @@ def test_nothing_is_read_beyond_a_storage():
 
 
 @pytest.mark.parametrize("seen_before", [False, True])
-def test_memory_that_is_replaced_during_a_pass_outlives_it(monkeypatch, seen_before):
-    meter, parameter = Meter(1, keeps_copies=False), torch.nn.Parameter(torch.ones(50))
+def test_memory_that_is_replaced_during_a_pass_outlives_it(monkeypatch, seen_before, backend):
+    if backend != "native":
+        pytest.skip("this is about the native kernel's addresses")
+    meter, parameter = new_meter(keeps_copies=False), torch.nn.Parameter(torch.ones(50))
     if seen_before:
         rows_of(meter, parameter)
     memory = np.full(50, 2, np.float32)
@@ -114,6 +117,6 @@ def test_a_fake_tensor_is_passed_over_and_an_unreadable_subclass_is_refused():
             raise TypeError("no")
 
     fake = torch._subclasses.FakeTensorMode().from_tensor(torch.ones(3))
-    assert rows_of(Meter(1, keeps_copies=False), fake)["size"] == 0
+    assert rows_of(new_meter(keeps_copies=False), fake)["size"] == 0
     with pytest.raises(Unmeasurable, match="Sealed whose elements cannot be read"):
         measure(torch.ones(3).as_subclass(Sealed))

@@ -29,5 +29,5 @@ def no_warning(caplog):
 def either_path(request, monkeypatch):
     """Runs a test twice: the second time, CPU tensors go the way of an accelerator's."""
     if request.param == "device":
-        monkeypatch.setattr("metricsunits.recording.transfer.HOST_DEVICES", frozenset({"meta"}))
+        monkeypatch.setenv("METRICSUNITS_KERNEL", "torch")
     return request.param

@@ -2,7 +2,6 @@
 
 import pickle
 import threading
-import time
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -98,13 +97,13 @@ def test_a_restart_keeps_both_attempts_and_has_no_jump_at_the_seam():
     assert set(standing["delta"].to_pylist()) == {4}
 
 
-def test_spans_carry_the_step_in_which_they_began():
+def test_spans_carry_the_step_in_which_they_began(clock):
     with mu.watch({}, start_step=10) as run:
         for _ in run.batches(range(2)):
             with run.span("solve", kind="F", minibatch=3):
-                time.sleep(0.01)
+                clock.sleep(0.01)
             run.step()
-        time.sleep(0.6)  # Past a flush: what follows the last step is no step.
+        clock.sleep(0.6)  # Past a flush: what follows the last step is no step.
     spans = rows(run, "spans")
     each_step = [("main process", "load"), ("main", "wait"), ("main", "F"), ("main", "step")]
     assert [(row["step"], row["lane"], row["kind"]) for row in spans] == [
@@ -112,7 +111,7 @@ def test_spans_carry_the_step_in_which_they_began():
     ]
     _, wait, solve, step = spans[4:]
     assert spans[3]["end_ns"] == step["start_ns"] <= wait["start_ns"] <= solve["start_ns"]
-    assert solve["start_ns"] + 10**7 <= solve["end_ns"] <= step["end_ns"]
+    assert solve["start_ns"] + 10**7 == solve["end_ns"] <= step["end_ns"]
     assert rows(run, "system")
 
 
@@ -161,7 +160,7 @@ def test_a_failure_of_ours_warns_once_and_leaves_no_change_of_two_steps(warned, 
             state["w"] += 1
             with monkeypatch.context() as patch:
                 if step in (2, 3):
-                    patch.setattr("metricsunits.kernels.native.meter.Meter.measure", lambda *_: 1 / 0)
+                    patch.setattr("metricsunits.kernels.native.meter.NativeMeter.measure", lambda *_: 1 / 0)
                 run.step(loss=step)
     assert [(row["step"], row["delta"]) for row in rows(run)] == [(1, 1), (5, 1)]
     assert len(rows(run, "scalars")) == 5
@@ -222,6 +221,6 @@ def test_ctrl_c_before_the_weights_are_read_leaves_no_change_of_two_steps(monkey
             array += 1
             with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
                 if step == 2:
-                    patch.setattr(run._tensors, "close_step", Mock(side_effect=KeyboardInterrupt))
+                    patch.setattr(run._target, "close_step", Mock(side_effect=KeyboardInterrupt))
                 run.step()
     assert [(row["step"], row["delta"]) for row in rows(run)] == [(1, 3), (4, 3)]

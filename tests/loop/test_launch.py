@@ -13,7 +13,7 @@ import pytest
 import metricsunits as mu
 from metricsunits.loop import launch
 from metricsunits.loop.launch import Launch
-from metricsunits.recording.writer import Recorder
+from metricsunits.recording.writer import Writer
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def ranks(hosts, agent=100, restart=0, began=None):
 
 def seat(run):
     run.close()
-    return run.folder.name, run._session.recorder.journal.attempt
+    return run.folder.name, run._recording.writer.journal.attempt
 
 
 @pytest.mark.parametrize("hosts", [1, 2])
@@ -85,17 +85,17 @@ def test_ranks_that_start_at_the_same_moment_agree(monkeypatch, one_host):
 
 def test_a_slow_pickle_does_not_replace_a_fuller_one_for_good(start, monkeypatch):
     first, second = (start(place, "run") for place in ranks(1))
-    write = Recorder.write_pickle
+    write = Writer.write_pickle
 
     def overtaken(recorder):
-        monkeypatch.setattr(Recorder, "write_pickle", write)
+        monkeypatch.setattr(Writer, "write_pickle", write)
         write(recorder)
         stale = Path("run/results.pickle").read_bytes()
         second.step(rank=1)
         second.close()
         Path("run/results.pickle").write_bytes(stale)
 
-    monkeypatch.setattr(Recorder, "write_pickle", overtaken)
+    monkeypatch.setattr(Writer, "write_pickle", overtaken)
     first.close()
     found = pickle.loads(Path("run/results.pickle").read_bytes())
     assert found["meta"]["complete"] and list(found["tables"]["scalars"]["value"]) == [0, 1, 1]

@@ -83,8 +83,7 @@ def test_after_kill_9_in_a_stuck_loader_the_rows_and_the_open_wait_are_there(tmp
     code = "run = three_steps(); print(flush=True); next(run.batches(iter(sys.stdin.readline, '')))"
     process = start(BEGIN + code, tmp_path)
     process.stdout.readline()
-    time.sleep(1)
-    deadline = time.monotonic() + 30  # Only a machine that is short of cores needs any of this.
+    deadline = time.monotonic() + 30
     while not rows("run", "spans", kind="wait") and time.monotonic() < deadline:
         time.sleep(0.1)
     process.kill()

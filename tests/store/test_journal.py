@@ -11,22 +11,23 @@ import pytest
 
 import metricsunits as mu
 from metricsunits.query.attempts import current
+from metricsunits.query.results import results_of
 
 
-def recording(folder, **info):
+def start(folder, **info):
     workflow = mu.Workflow()
     collector = mu.Collector(workflow)
-    workflow._node.session.record_to(folder, info=info)
-    return collector, workflow._node.session
+    workflow._node.session.recording.write_to(folder, info=info)
+    return collector, workflow._node.session.recording
 
 
 def record_batches(folder, batches):
-    collector, session = recording(folder)
+    collector, recording = start(folder)
     for batch in batches:
         for row in batch:
             collector.record("t", **row)
-        session.recorder.flush()
-    session.finish()
+        recording.writer.flush()
+    recording.finish()
 
 
 def test_the_journal_is_plain_arrow(tmp_path):
@@ -138,12 +139,12 @@ def test_a_folder_reads_while_the_loop_is_stuck_after_kill_9_and_without_writing
 
 
 def test_results_keep_the_rows_they_were_opened_with(tmp_path):
-    collector, session = recording(tmp_path / "run")
+    collector, recording = start(tmp_path / "run")
     for _ in range(40):
         collector.record("t", text=os.urandom(50_000).hex())
-    early = session.results()
+    early = results_of(recording.tables())
     collector.record("t", text="late")
-    session.finish()
+    recording.finish()
     shutil.rmtree(tmp_path / "run")
     assert early.table("t").num_rows == 40
 
@@ -152,12 +153,12 @@ def test_a_forked_child_writes_nothing(tmp_path):
     code = """
 import os, sys, pathlib, metricsunits as mu
 workflow = mu.Workflow()
-collector, session = mu.Collector(workflow), workflow._node.session
-session.record_to(pathlib.Path(sys.argv[1]))
+collector, recording = mu.Collector(workflow), workflow._node.session.recording
+recording.write_to(pathlib.Path(sys.argv[1]))
 collector.record("t", x=1)
 if os.fork():
     os.wait()
-session.finish()
+recording.finish()
 """
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
     assert mu.load(tmp_path).table("t")["x"].to_pylist() == [1]

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metricsunits.analysis.arrays.thinning import BLOCK, greatest_in, least_in
 from metricsunits.errors import UsageError
 from metricsunits.query.attempts import current
+from metricsunits.query.grouping import greatest_in, groups, least_in
 from metricsunits.query.results import Results
 
 PLACE = ["slave", "job", "step"]
@@ -75,51 +75,6 @@ def matching(names: Sequence[str], patterns: str | Iterable[str] | None, what: s
             raise UsageError(f"no {what} matches {pattern!r}; there are {some or 'none'}")
         chosen |= fitting
     return chosen
-
-
-def groups(*columns: pa.ChunkedArray | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group, numbered in order of appearance, and each group's first row. Null is a value too."""
-    rows = len(columns[0])
-    key, count = np.zeros(rows, np.int64), 1
-    for column in columns:
-        if isinstance(column, np.ndarray):
-            codes = column
-        elif pa.types.is_dictionary(column.type):
-            codes = _whole(column).indices.fill_null(-1).to_numpy()
-        elif pa.types.is_integer(column.type) and not column.null_count:
-            codes = column.to_numpy()
-        else:
-            codes = _numbered(_whole(column))
-        low, high = (int(codes.min()), int(codes.max())) if rows else (0, 0)
-        if count * (high - low + 1) >= 1 << 62:
-            key, codes = _numbered(pa.array(key)), _numbered(pa.array(codes))
-            count, low, high = int(key.max()) + 1, 0, int(codes.max())
-        if high > low:
-            key *= high - low + 1
-            key += codes
-            key -= low
-            count *= high - low + 1
-    if count > 4 * rows:
-        key = _numbered(pa.array(key))
-        count = int(key.max(initial=-1)) + 1
-    # A table with a place for every key is several times faster than hashing.
-    first = np.full(count, rows)
-    for start in range(0, rows, BLOCK):
-        block = key[start : start + BLOCK]
-        np.minimum.at(first, block, np.arange(start, start + len(block)))
-    opens = np.sort(first[first < rows])
-    first[key[opens]] = np.arange(len(opens))
-    for start in range(0, rows, BLOCK):
-        key[start : start + BLOCK] = first[key[start : start + BLOCK]]
-    return key, opens
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _numbered(values: pa.Array) -> np.ndarray:
-    return pc.dictionary_encode(values, null_encoding="encode").indices.to_numpy().astype(np.int64)
 
 
 def numbers(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

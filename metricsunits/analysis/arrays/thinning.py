@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Long columns are worked through in blocks, whose temporaries fit the cache and need no fresh memory.
-BLOCK = 1 << 16
+from metricsunits.query.grouping import BLOCK, greatest_in, least_in
 
 
 class Buckets(NamedTuple):
@@ -41,28 +40,6 @@ class Buckets(NamedTuple):
         for at in range(0, len(cells), BLOCK):
             cells[at : at + BLOCK] += (positions[at : at + BLOCK] - self.start) // self.width
         return cells
-
-
-def least_in(groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
-    """For each of `count` groups, the first index that has the group's least key; -1 for an empty group."""
-    return _first_best(np.minimum, groups, keys, count)
-
-
-def greatest_in(groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
-    """Like `least_in`, for the greatest key."""
-    return _first_best(np.maximum, groups, keys, count)
-
-
-def _first_best(better: np.ufunc, groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
-    best = np.zeros(count, keys.dtype)
-    best[groups] = keys
-    better.at(best, groups, keys)
-    first = np.full(count, len(keys))
-    for at in range(0, len(keys), BLOCK):
-        block = groups[at : at + BLOCK]
-        winners = np.flatnonzero(keys[at : at + BLOCK] == best[block])
-        np.minimum.at(first, block[winners], winners + at)
-    return np.where(first < len(keys), first, -1)
 
 
 def extremes(cells: np.ndarray, positions: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:

@@ -9,20 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metricsunits.analysis.arrays.curves import groups
 from metricsunits.query.attempts import current
+from metricsunits.query.grouping import groups
 from metricsunits.query.results import Results
 
 _STEP_BITS = 36
-
-
-def codes_of(column: pa.ChunkedArray) -> tuple[np.ndarray, list[Any]]:
-    """An encoded text column as numbers, and the names that they stand for. The last name is None."""
-    labels = column.combine_chunks()
-    if not pa.types.is_dictionary(labels.type):
-        labels = labels.cast(pa.string()).dictionary_encode()
-    names = [*labels.dictionary.to_pylist(), None]
-    return labels.indices.fill_null(len(names) - 1).to_numpy(), names
 
 
 class Tracks:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from metricsunits.analysis.arrays.curves import Curves, taken
-from metricsunits.analysis.arrays.thinning import Buckets, extremes, greatest_in, least_in
+from metricsunits.analysis.arrays.thinning import Buckets, extremes
+from metricsunits.query.grouping import greatest_in, least_in
 
 TREND_POINTS = 20
 NO_COURSE: dict[str, Any] = {

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from metricsunits.analysis.arrays.tracks import codes_of
 from metricsunits.query.attempts import current
+from metricsunits.query.grouping import codes_of
 from metricsunits.query.results import Results
 
 _COLLECTIVE = re.compile(

@@ -63,7 +63,7 @@ def _on_sigterm(handler: Callable[[int, Any], object]) -> None:
 
 @contextmanager
 def _failures_explained() -> Iterator[None]:
-    from metricsunits.graph.session import explain
+    from metricsunits.errors import explain
 
     try:
         yield

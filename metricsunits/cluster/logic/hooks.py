@@ -6,10 +6,11 @@ from typing import Any
 
 from metricsunits.cluster.protocol import MAX_BODY_BYTES, Slave
 from metricsunits.cluster.shipping.codec import Codec
-from metricsunits.errors import GraphError, NoMoreJobs, RunError, UnitError
+from metricsunits.errors import GraphError, NoMoreJobs, RunError, UnitError, describe
+from metricsunits.graph.inspection import count_jobs, outbox_of, returns_only_rows
 from metricsunits.graph.job_queue import JobQueue
-from metricsunits.graph.session import describe
 from metricsunits.graph.unit import Unit
+from metricsunits.graph.workflow import walk
 from metricsunits.store.rows import Parcel
 
 # A unit may count jobs and send nothing, so only a long row of empty jobs shows that no unit has work.
@@ -29,15 +30,15 @@ class Hooks:
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
-        self._session = codec.workflow._node.session
+        self._session, self._recording = codec.session, codec.session.recording
         # Queues first, so that other hooks can read `queue.item` and are not asked for a job that does not
         # exist. Collectors next, so that a job's rows are kept even if applying its result fails.
         self._units = sorted(
-            [codec.workflow, *codec.workflow._walk()],
-            key=lambda unit: (not isinstance(unit, JobQueue), unit._outbox is None),
+            [codec.workflow, *walk(codec.workflow)],
+            key=lambda unit: (not isinstance(unit, JobQueue), outbox_of(unit) is None),
         )
         self._queues = [unit for unit in self._units if isinstance(unit, JobQueue)]
-        self._collectors = [(unit.name, unit._outbox) for unit in self._units if unit._outbox]
+        self._collectors = [(unit.name, outbox) for unit in self._units if (outbox := outbox_of(unit))]
         self._callers: dict[tuple[str, bool], list[Unit]] = {}
         self._empty_jobs = 0
 
@@ -46,7 +47,7 @@ class Hooks:
         if key not in self._callers:
             units = (unit for unit in self._units if bool(unit.negotiates_on_connect) == (job is None))
             if hook == "generate_data_for_master":
-                units = (unit for unit in units if not unit._returns_only_rows())
+                units = (unit for unit in units if not returns_only_rows(unit))
             self._callers[key] = [unit for unit in units if _overrides(unit, hook)]
         return self._callers[key]
 
@@ -59,7 +60,7 @@ class Hooks:
             raise self._session.failure(unit, hook, error, slave.id if slave else None) from error
 
     def _generate(self, hook: str, job: int | None, slave: Slave | None) -> dict[str, Any]:
-        self._session.job = job
+        self._recording.job = job
         arguments = (slave,) if slave else ()
         payloads = {
             self._codec.key(unit): self._call(unit, hook, *arguments, slave=slave)
@@ -88,8 +89,8 @@ class Hooks:
         try:
             return self._codec.loads(body)
         except Exception as error:
-            what = f"the payloads from {sender} in job {self._session.job}"
-            raise RunError(f"{self._session.slave} cannot unpickle {what}: {describe(error)}") from error
+            what = f"the payloads from {sender} in job {self._recording.job}"
+            raise RunError(f"{self._recording.slave} cannot unpickle {what}: {describe(error)}") from error
 
     # On the master
 
@@ -98,10 +99,7 @@ class Hooks:
             raise GraphError(_NO_WORK)
 
     def total_jobs(self) -> int | None:
-        """Known where a queue hands out its items in the usual way."""
-        usual = JobQueue.generate_data_for_slave
-        queues = [queue for queue in self._queues if type(queue).generate_data_for_slave is usual]
-        return min((len(queue._items) for queue in queues), default=None)
+        return min((count for count in map(count_jobs, self._queues) if count is not None), default=None)
 
     def stop_requested(self) -> bool:
         """Whether a hook has called `workflow.stop()`."""
@@ -127,7 +125,7 @@ class Hooks:
 
     def apply_result(self, slave: Slave, job: int | None, body: Any, *, only_rows: bool = False) -> None:
         """Keep a message's rows, and apply its payloads if it has any."""
-        self._session.job = job
+        self._recording.job = job
         payloads, rows = self._unpack(body, slave.id)
         for name, outbox in self._collectors:
             outbox.receive(rows.get(name, []), slave.id, job)
@@ -135,14 +133,14 @@ class Hooks:
             self._call(self._codec.unit(key), "apply_data_from_slave", data, slave, slave=slave)
 
     def drop(self, slave: Slave, job: int | None) -> None:
-        self._session.job = job
+        self._recording.job = job
         for unit in self._units:
             self._call(unit, "drop_slave", slave, slave=slave)
 
     # On a slave
 
     def apply_job(self, job: int | None, body: Any) -> None:
-        self._session.job = job
+        self._recording.job = job
         for key, data in self._unpack(body, "the master")[0].items():
             self._call(self._codec.unit(key), "apply_data_from_master", data)
 

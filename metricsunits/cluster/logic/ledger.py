@@ -1,6 +1,7 @@
 """The numbers of jobs and slaves: what a snapshot must keep so that a resumed run goes on counting."""
 
 import heapq
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -29,3 +30,8 @@ class Ledger:
     def new_slave_id(self) -> str:
         self.slaves_joined += 1
         return f"slave{self.slaves_joined}"
+
+    def keep_clear_of(self, ids: Iterable[str | None]) -> None:
+        """Give out none of `ids`, which the rows of an earlier attempt have."""
+        numbers = (each.removeprefix("slave") for each in ids if each)
+        self.slaves_joined = max([self.slaves_joined, *map(int, filter(str.isdecimal, numbers))])

@@ -13,7 +13,7 @@ from metricsunits.cluster.logic.hooks import Hooks
 from metricsunits.cluster.logic.ledger import Ledger
 from metricsunits.cluster.logic.peers import Close, Peer, Send, State
 from metricsunits.cluster.logic.retry_policy import Losses
-from metricsunits.cluster.protocol import BEAT_SECONDS, PROTOCOL, Message, Settings, Slave
+from metricsunits.cluster.protocol import BEAT_SECONDS, Message, Settings, Slave, mismatch, versions
 from metricsunits.errors import MetricsUnitsError, NoMoreJobs, RunError, UnitError
 
 _log = logging.getLogger(__name__)
@@ -157,20 +157,15 @@ class Master:
             ) from None
 
     def _greet(self, peer: Peer, info: dict[str, Any]) -> None:
-        if info.get("protocol") != PROTOCOL:
-            reason = (
-                f"the slave speaks protocol version {info.get('protocol')!r:.40} and the master {PROTOCOL}; "
-                "install the same release of metricsunits on both"
-            )
+        if reason := mismatch(info, versions()):
             self._send(peer, "refused", error=reason)
             self._fail(peer, Message("refused", {"error": reason}))
             return
         peer.slave = Slave(self.ledger.new_slave_id(), str(info.get("host")), info.get("pid", 0))
         peer.name = f"{peer.slave.id} ({peer.slave.host}, pid {peer.slave.pid})"
         peer.state = State.BUILDING
-        self._send(
-            peer, "welcome", self._briefing, id=peer.slave.id, timeout=self._settings.heartbeat_timeout
-        )
+        timeout = self._settings.heartbeat_timeout
+        self._send(peer, "welcome", self._briefing, id=peer.slave.id, timeout=timeout, **versions())
 
     def _apply(self, peer: Peer, body: Any) -> None:
         self._hooks.apply_result(peer.slave, peer.job, body, only_rows=not self.consistent)
@@ -195,7 +190,10 @@ class Master:
         if peer.state in (State.IDLE, State.BUSY) or self._starts_slaves:
             if message.body and peer.joined:
                 self._hooks.apply_result(peer.slave, peer.job, message.body)
-            self.end((UnitError if message.info.get("unit") else RunError)(text))
+            error = (UnitError if message.info.get("unit") else RunError)(text)
+            if isinstance(error, UnitError):
+                error.slave = peer.slave.id
+            self.end(error)
         else:
             # One misconfigured host must not end a run that the others are doing well.
             _log.warning("%s", text if message.kind == "refused" else f"{peer.name} could not join: {text}")

@@ -9,12 +9,13 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any
 
 from metricsunits.cluster.logic.hooks import Hooks
-from metricsunits.cluster.protocol import PROTOCOL, Message
+from metricsunits.cluster.protocol import Message, mismatch, versions
 from metricsunits.cluster.shipping.codec import Codec
 from metricsunits.cluster.shipping.slave_setup import Briefing
 from metricsunits.cluster.shipping.source import Recipe, describe_graph, graph_difference
-from metricsunits.errors import MetricsUnitsError, NoMoreJobs, RunError, UnitError
-from metricsunits.graph.session import describe, explain
+from metricsunits.errors import MetricsUnitsError, NoMoreJobs, RunError, UnitError, describe, explain
+from metricsunits.graph.workflow import lifetime, prepare, run_once
+from metricsunits.store.schemas import MASTER_WAIT
 
 _MAX_ERROR_CHARACTERS = 60_000
 
@@ -49,19 +50,19 @@ class Worker:
 
     def hello(self, token: str) -> Message:
         self._joined = False
-        info = {"protocol": PROTOCOL, "host": socket.gethostname(), "pid": os.getpid(), "token": token}
+        info = {**versions(), "host": socket.gethostname(), "pid": os.getpid(), "token": token}
         return Message("hello", info)
 
     def waiting(self) -> AbstractContextManager[Any]:
         """Times the wait for the master's next message, if the workflow has a Timeline."""
-        span = self._codec.workflow._node.session.span if self._codec else None
-        return span("waiting for master", "wait") if span else nullcontext()
+        span = self._codec.session.span if self._codec else None
+        return span(MASTER_WAIT, "wait") if span else nullcontext()
 
     def abort(self) -> None:
         """End the running job after the running unit. Any thread may call this."""
         self._aborted = True
         if self._codec:
-            self._codec.workflow._node.session.stop_requested = True
+            self._codec.session.stop_requested = True
 
     def streamed_rows(self) -> Message | None:
         """Rows to send with a heartbeat. Any thread may call this."""
@@ -74,6 +75,8 @@ class Worker:
         kind, info, body = message
         try:
             if kind == "welcome":
+                if reason := mismatch(versions(), info):
+                    raise Refused(reason)
                 yield self._join(info, pickle.loads(body))
             elif kind == "job":
                 yield from self._work(info, body)
@@ -96,21 +99,21 @@ class Worker:
             yield from self.leave()
 
     def _place(self) -> str:
-        session = self._codec.workflow._node.session if self._codec else None
-        return f"{session.slave}, job {session.job}," if session else f"a slave on {socket.gethostname()}"
+        own = self._codec.session.recording if self._codec else None
+        return f"{own.slave}, job {own.job}," if own else f"a slave on {socket.gethostname()}"
 
     def _join(self, info: dict[str, Any], briefing: Briefing) -> Message:
         if self._codec is None:
             recipe = briefing.recipe or self._recipe
             assert recipe is not None
             self._codec, self._params = briefing.build(recipe), briefing.params
-            self._lifetime.enter_context(self._codec.workflow._lifetime())
+            self._lifetime.enter_context(lifetime(self._codec.workflow))
         elif briefing.params != self._params and repr(briefing.parameters()) != repr(
             pickle.loads(self._params)
         ):
             raise Refused("this slave was built for an earlier master, whose parameters were different")
         workflow = self._codec.workflow
-        workflow._node.session.role, workflow._node.session.slave = "slave", info["id"]
+        self._codec.session.recording.role, self._codec.session.recording.slave = "slave", info["id"]
         if self._hooks is None:
             self._graph = describe_graph(workflow)  # As built: initialize() may link differently by role.
         if difference := graph_difference(briefing.graph, self._graph, "on the master", "on the slave"):
@@ -120,17 +123,17 @@ class Worker:
     def _work(self, info: dict[str, Any], body: Any) -> Iterator[Message]:
         assert self._codec is not None
         workflow, job = self._codec.workflow, info["job"]
-        session = workflow._node.session
-        session.clock_offset_ns = info.get("clock", session.clock_offset_ns)
+        recording = self._codec.session.recording
+        recording.clock.offset_ns = info.get("clock", recording.clock.offset_ns)
         if self._hooks is None:
-            workflow._prepare()
+            prepare(workflow)
             self._hooks = Hooks(self._codec)
         self._joined = True
         try:
             self._hooks.apply_job(job, body)
             if job is not None and not self._aborted:
                 with suppress(NoMoreJobs):
-                    workflow._run_once()
+                    run_once(workflow)
         except KeyboardInterrupt:
             if not self._aborted:
                 raise
@@ -138,7 +141,7 @@ class Worker:
             yield Message("result", {"job": job}, self._hooks.make_result(job))
         elif rows := self._hooks.take_rows(streamed=False):
             yield Message("rows", {"job": job}, rows)
-        session.job = None
+        recording.job = None
 
     def leave(self, *, mid_job: bool = False) -> Iterator[Message]:
         """Stop the units and say goodbye. The rows of a job that another slave will redo are left out."""

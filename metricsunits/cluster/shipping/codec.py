@@ -11,6 +11,7 @@ import cloudpickle
 import numpy as np
 
 from metricsunits.cluster.shipping.source import Built
+from metricsunits.graph.inspection import session_of
 from metricsunits.graph.unit import Unit
 
 _LARGE_BYTES = 1 << 20
@@ -35,7 +36,7 @@ def class_key(cls: type) -> str:
 class Codec:
     def __init__(self, built: Built) -> None:
         self.workflow, self.module = built
-        self._session = self.workflow._node.session
+        self.session = session_of(self.workflow)
         self._units: dict[str, Unit] = {}
         # Those of a notebook or `__main__` that both sides have from the briefing. If one travelled by value
         # again, loading it would replace the receiver's methods with copies that have other globals.
@@ -47,7 +48,7 @@ class Codec:
 
     def unit(self, key: str) -> Unit:
         if key not in self._units:
-            self._units = {self.key(unit): unit for unit in self._session.units}
+            self._units = {self.key(unit): unit for unit in self.session.units}
         return self._units[key]
 
     def definition(self, qualified_name: str) -> Any:
@@ -87,7 +88,7 @@ class _Pickler(cloudpickle.Pickler):
         if type(obj) is np.ndarray:
             return _reduce_array(obj)
         codec = self._codec
-        if isinstance(obj, Unit) and obj._node.session is codec.workflow._node.session:
+        if isinstance(obj, Unit) and session_of(obj) is codec.session:
             return receivers_unit, (codec.key(obj),)
         if codec.classes and isinstance(obj, type) and codec.classes.get(class_key(obj)) is obj:
             return receivers_definition, (class_key(obj),)

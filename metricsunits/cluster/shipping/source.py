@@ -14,8 +14,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from metricsunits.errors import MetricsUnitsError, RunError, UsageError
-from metricsunits.graph.session import describe
+from metricsunits.errors import MetricsUnitsError, RunError, UsageError, describe
+from metricsunits.graph.inspection import is_stopped, session_of, sources_of
 from metricsunits.graph.workflow import Workflow
 
 _FACTORY = "create_workflow"
@@ -76,7 +76,7 @@ class Recipe:
             raise RunError(f"{where} failed to build the workflow: {describe(error)}") from error
         if not isinstance(workflow, Workflow) or workflow.workflow is not None:
             raise UsageError(f"{where} must return the outermost Workflow, not {workflow!r}")
-        if workflow._node.stopped:
+        if is_stopped(workflow):
             raise UsageError(f"{where} must build a new Workflow on each call, but returned one that has run")
         if module:
             with _naming:
@@ -112,7 +112,7 @@ def _forget_finished(path: str) -> None:
     for name, built in list(_imported.items()):
         workflow = built()
         if getattr(sys.modules.get(name), "__file__", None) == path and (
-            not workflow or workflow._node.stopped
+            not workflow or is_stopped(workflow)
         ):
             del _imported[name], sys.modules[name]
 
@@ -129,10 +129,9 @@ def _free_name(path: str) -> str:
 
 def describe_graph(workflow: Workflow) -> dict[str, str]:
     """For each unit's name, its class and links: what master, slaves and snapshots must agree on."""
-    units = workflow._node.session.units
     return {
-        unit.name: f"a {type(unit).__name__} linked from {sorted(units[at].name for at in unit._node.sources)}"
-        for unit in units[1:]
+        unit.name: f"a {type(unit).__name__} linked from {sorted(each.name for each in sources_of(unit))}"
+        for unit in session_of(workflow).units[1:]
     }
 
 

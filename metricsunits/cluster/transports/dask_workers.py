@@ -26,8 +26,7 @@ from metricsunits.cluster.transports.base import (
     Received,
     Transport,
 )
-from metricsunits.errors import RunError, UsageError, import_extra
-from metricsunits.graph.session import describe
+from metricsunits.errors import RunError, UsageError, describe, first_line, import_extra
 
 _log = logging.getLogger(__name__)
 
@@ -88,7 +87,7 @@ class _WorkerLink(Link):
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for error in filter(None, [task.exception() for task in done]):
-                reason = describe(error).partition("\n")[0]
+                reason = first_line(error)
                 if isinstance(error, ImportError):
                     post(Broken(RunError(f"{self.name} needs metricsunits installed: {reason}")))
         finally:

@@ -1,21 +1,17 @@
 """Forward hooks that record each module's output."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from metricsunits.collectors.base import Collector
 from metricsunits.errors import UsageError
 from metricsunits.integrations.torch.placement import local_part
-from metricsunits.loop.inventory import too_spread
-from metricsunits.loop.reader import Reader
+from metricsunits.kernels.forms import Unmeasurable, check_spread
 from metricsunits.loop.selection import ROOT_UNIT, Selection, spellings
-from metricsunits.recording.guard import Guard
-from metricsunits.recording.transfer import Transfer, is_remote
+from metricsunits.recording.arrays import ArrayRecorder
+from metricsunits.recording.recording import Recording
 
 # Results that may wait on a device for the end of a step, as in a long evaluation. Then they are fetched.
 _MOST_WAITING = 4096
@@ -37,26 +33,22 @@ class _Hook:
 
 
 class Activations:
-    def __init__(
-        self, collector: Collector, transfer: Transfer, guard: Guard, due: Callable[[], int | None]
-    ) -> None:
+    def __init__(self, recording: Recording, due: Callable[[], int | None]) -> None:
         """`due` gives the current step, or None if that is not to be recorded."""
-        self._collector, self._transfer, self._guard, self._due = collector, transfer, guard, due
+        self._recording, self._guard, self._due = recording, recording.guard, due
         self._hooks: dict[tuple[str, int], Any] = {}
         self._lock = threading.Lock()  # DataParallel calls the hooks from a thread per device.
-        self.all_names: list[str] = []
 
-    def attach(self, modules: list[tuple[str, Any]], selection: Selection) -> None:
-        """Hook the chosen ones of `modules`, and no others."""
+    def attach(self, modules: list[tuple[str, Any]], selection: Selection) -> list[str]:
+        """Hook the chosen ones of `modules`, and no others. Returns the names of all their outputs."""
         innermost = dict(modules)  # A wrapper has the path, and the output, of what it wraps.
         paths: dict[int, list[str]] = {}
         for path, module in innermost.items():
             paths.setdefault(id(module), []).append(path)
-        wanted = {}
-        self.all_names = []
+        wanted, all_names = {}, []
         for same in paths.values():
             names = spellings(f"{path}.output" if path else "output" for path in same)
-            self.all_names += names
+            all_names += names
             if selection.takes(names):
                 wanted[same[0] or ROOT_UNIT, id(innermost[same[0]])] = innermost[same[0]]
         for key in self._hooks.keys() - wanted.keys():
@@ -69,12 +61,14 @@ class Activations:
         for path, module in modules:
             if hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None):
                 self._warn_of_compiled(path or ROOT_UNIT)
+        return all_names
 
     def _warn_of_compiled(self, unit: str) -> None:
         self._guard.warn("compiled", f"{unit} is compiled, and outputs within compiled code are not recorded")
 
     def _recorder_for(self, unit: str) -> Callable[[Any], None]:
-        reader, names = Reader(self._collector, self._transfer), ((unit, "output"),)
+        recorder = ArrayRecorder(self._recording, self._recording.outbox("activations"))
+        transfer, names = self._recording.transfer, ((unit, "output"),)
 
         def record(step: int, output: Any) -> None:
             tensor = _first_tensor(output)
@@ -83,13 +77,15 @@ class Activations:
             tensor = local_part(tensor)
             if tensor.is_nested:  # As a transformer's fast path makes of a padded batch.
                 tensor = tensor.detach().values()
-            if why := too_spread(tensor):
-                raise UsageError(f"{unit}.output {why}")
+            try:
+                check_spread(tensor)
+            except Unmeasurable as why:
+                raise UsageError(f"{unit}.output {why}") from None
             with self._lock:
-                remote = is_remote(tensor)
-                if self._transfer.waiting and (not remote or len(self._transfer.waiting) >= _MOST_WAITING):
-                    self._transfer.run()  # Also so that a row from the host does not overtake them.
-                reader.read(step, names, (tensor,), plain=not remote)
+                remote = transfer.backends.on_device(tensor)
+                if transfer.waiting and (not remote or len(transfer.waiting) >= _MOST_WAITING):
+                    transfer.run()  # Also so that a row from the host does not overtake them.
+                recorder.measure(step, names, (tensor,), on_host=not remote)
 
         def on_output(output: Any) -> None:
             # Checkpointing runs modules again within the backward pass, which is then the current task.
@@ -97,9 +93,6 @@ class Activations:
                 self._guard.call("activations", record, step, output)
 
         return on_output
-
-    def detach(self) -> None:
-        self.attach([], Selection(None, ()))
 
 
 def _first_tensor(output: Any) -> Any:

@@ -1,36 +1,24 @@
 """Hooks on the optimizers, and the table `updates`."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from metricsunits.collectors.base import Collector
 from metricsunits.errors import UsageError
 from metricsunits.integrations.torch.scalers import Scalers
-from metricsunits.recording.guard import Guard
-from metricsunits.recording.transfer import Transfer
+from metricsunits.recording.recording import Recording
 from metricsunits.store.rows import Layout
 
 
-def optimizers_in(given: Any) -> list[Any]:
-    found = list(
-        given.values()
-        if isinstance(given, Mapping)
-        else given
-        if isinstance(given, list | tuple)
-        else [given]
-    )
-    for at, each in enumerate(found):
-        if not hasattr(each, "_optimizer_step_pre_hooks"):  # A wrapper, as Accelerate's and Lightning's are.
-            found[at] = getattr(each, "optimizer", None)
-        if not isinstance(found[at], torch.optim.Optimizer):
-            raise UsageError(
-                f"watch: optimizer takes a torch optimizer or a list of them, not a {type(each).__name__}"
-            )
-    return list({id(each): each for each in found}.values())
+def _unwrapped(given: Any) -> Any:
+    """Accelerate's and Lightning's wrappers have no hooks of their own."""
+    optimizer = given if hasattr(given, "_optimizer_step_pre_hooks") else getattr(given, "optimizer", None)
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise UsageError(
+            f"watch: optimizer takes a torch optimizer or a list of them, not a {type(given).__name__}"
+        )
+    return optimizer
 
 
 class Optimizers:
@@ -41,20 +29,16 @@ class Optimizers:
     """
 
     def __init__(
-        self,
-        optimizers: list[Any],
-        on_update: Callable[[int, Any, Any, Any], None],
-        collector: Collector,
-        transfer: Transfer,
-        guard: Guard,
+        self, given: Sequence[Any], on_update: Callable[[int, Any, Any, Any], None], recording: Recording
     ) -> None:
-        self._optimizers, self._on_update = optimizers, on_update
-        self._transfer, self._guard = transfer, guard
+        self._optimizers = optimizers = list({id(each): each for each in map(_unwrapped, given)}.values())
+        self._on_update, self._transfer, self._guard = on_update, recording.transfer, recording.guard
+        self.members: list[set[int]] = []  # The ids of each optimizer's parameters.
         self._scalers = Scalers(optimizers)
         self._overflows: dict[int, Any] = {}  # By id of each optimizer that ran: what a fused one was told.
         self._rates: dict[int, list[Any]] = {}  # A scheduler may have moved on by the end of the step.
         self._sizes: list[int] = []
-        self._rows = collector._outbox.queue(Layout("updates"))
+        self._rows = recording.outbox("facts").queue(Layout("updates"))
         self._before = [one.register_step_pre_hook(self._hook(at)) for at, one in enumerate(optimizers)]
         self._after: dict[int, Any] = {}
 
@@ -84,15 +68,15 @@ class Optimizers:
             number, getattr(optimizer, "grad_scale", None), self._scalers.calling_scale(), overflow
         )
 
-    def members(self) -> list[set[int]]:
-        """The ids of each optimizer's parameters."""
+    def survey(self) -> list[set[int]]:
         self._sizes = self._group_sizes()
-        return [
+        self.members = [
             {id(each) for group in one.param_groups for each in group["params"]} for one in self._optimizers
         ]
+        return self.members
 
     def changed(self) -> bool:
-        """Whether parameters were added or removed since `members`."""
+        """Whether parameters were added or removed since `survey`."""
         return self._group_sizes() != self._sizes
 
     def _group_sizes(self) -> list[int]:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import gc
 import sys
 import weakref
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from metricsunits.loop.tree import is_torch
+import torch
 
 
 class Placement(NamedTuple):
@@ -25,10 +24,17 @@ def instances_of(base: type) -> list[Any]:
     return [each for each in gc.get_referrers(*classes) if type(each) in classes]
 
 
+def _is_a(value: object, module: str, kind: str) -> bool:
+    """`isinstance` for a class of `torch.distributed`, which is slow to import and so is not imported for this."""
+    return isinstance(value, getattr(sys.modules.get(f"torch.distributed.{module}"), kind, ()))
+
+
 def is_distributed(value: object) -> bool:
-    return is_torch(value, "DTensor", "torch.distributed.tensor._api") or is_torch(
-        value, "DTensor", "torch.distributed._tensor.api"
-    )
+    return _is_a(value, "tensor", "DTensor") or _is_a(value, "_tensor.api", "DTensor")
+
+
+def is_fsdp2(module: object) -> bool:
+    return _is_a(module, "fsdp", "FSDPModule")
 
 
 def local_part(value: Any) -> Any:
@@ -37,30 +43,45 @@ def local_part(value: Any) -> Any:
 
 
 def _world_size() -> int:
-    distributed = sys.modules.get("torch.distributed")
-    running = distributed and distributed.is_available() and distributed.is_initialized()
-    return distributed.get_world_size() if distributed and running else 0
+    running = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_world_size() if running else 0
+
+
+def _is_gathered(value: Any, shard: Any) -> bool:
+    if value is shard or not isinstance(value, torch.nn.Parameter) or value.shape != shard.shape:
+        return False
+    return not is_distributed(value) or value.device_mesh.ndim < shard.device_mesh.ndim
 
 
 class Placements:
     def __init__(self) -> None:
         self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._by_id: dict[int, Placement] = {}
+        self._shards: dict[str, Any] = {}
+        self.find_wrappers()
 
     def find_wrappers(self) -> bool:
         """Look for DistributedDataParallel around the target, as users often pass the bare model. True if new."""
         known = len(self._wrappers)
         if _world_size():
-            self._wrappers.update(instances_of(sys.modules["torch"].nn.parallel.DistributedDataParallel))
+            self._wrappers.update(instances_of(torch.nn.parallel.DistributedDataParallel))
         return len(self._wrappers) != known
 
-    def learn(self, modules: Iterable[Any]) -> None:
+    def survey(self, modules: list[Any], paths: list[str], values: list[Any]) -> dict[int, Any]:
+        """Returns, by position, the shards in whose place FSDP left gathered copies after a forward pass alone."""
         self._by_id = {}
         for module in (*self._wrappers, *modules):
-            if is_torch(module, "DistributedDataParallel", "torch.nn.parallel"):
+            if isinstance(module, torch.nn.parallel.DistributedDataParallel):
                 self._learn_replicas(module)
-            elif is_torch(module, "FullyShardedDataParallel", "torch.distributed.fsdp") and module._handle:
+            elif _is_a(module, "fsdp", "FullyShardedDataParallel") and module._handle:
                 self._learn_flat_shards(module)
+        before, self._shards, stand_ins = self._shards, {}, {}
+        for at, path in enumerate(paths if any(map(is_fsdp2, modules)) else ()):
+            if path in before and _is_gathered(values[at], before[path]):
+                stand_ins[at] = self._shards[path] = before[path]
+            elif is_distributed(values[at]):
+                self._shards[path] = values[at]
+        return stand_ins
 
     def _learn_replicas(self, wrapper: Any) -> None:
         # Buffers stay local: each forward pass takes them apart. So do the ranks of different groups.

@@ -3,8 +3,6 @@
 A skipped step never reaches the optimizer, so from there it looks just like gradient accumulation.
 """
 
-from __future__ import annotations
-
 import sys
 import weakref
 from collections.abc import Set

@@ -4,45 +4,17 @@ A worker sends each batch in a parcel that unpickles as the bare batch, and hand
 the way. So there is no second channel, and persistent workers may outlive the listener.
 """
 
-from __future__ import annotations
-
 import inspect
-import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from time import monotonic_ns
-from typing import Any, NamedTuple
+from typing import Any
 
-MAIN_LANE = "main process"
-
-
-class Load(NamedTuple):
-    """One fetch. Times are of the monotonic clock, which all processes of a host share."""
-
-    worker: int  # -1 for the main process.
-    number: int  # How many fetches of this worker came before in this epoch.
-    key: str | None  # The dataset's index, if the fetch was of one sample.
-    start_ns: int
-    end_ns: int
-
-    @property
-    def lane(self) -> str:
-        return MAIN_LANE if self.worker < 0 else f"worker {self.worker}"
-
+from metricsunits.loop.frameworks import Load
 
 _listeners: dict[int, Callable[[Load], None]] = {}
-
-
-def is_data_loader(loader: object) -> bool:
-    data = sys.modules.get("torch.utils.data")
-    return data is not None and isinstance(loader, data.DataLoader)
-
-
-def has_workers(loader: Any) -> bool:
-    # A wrapper that only poses as a DataLoader has no settings of its own to swap.
-    return is_data_loader(loader) and bool(vars(loader).get("num_workers"))
 
 
 @contextmanager
@@ -67,7 +39,7 @@ def starting_timed(loader: Any) -> Iterator[None]:
         loader.worker_init_fn = users
 
 
-def time_in_process(iterator: object, listener: Callable[[Load], None]) -> bool:
+def time_in_process(iterator: object, listener: Callable[[Load], None], now: Callable[[], int]) -> bool:
     """Time the iterator of a `DataLoader` with no workers. False for any other iterator."""
 
     def deliver(load: Load, batch: Any) -> Any:
@@ -77,19 +49,21 @@ def time_in_process(iterator: object, listener: Callable[[Load], None]) -> bool:
     fetcher = getattr(iterator, "_dataset_fetcher", None)
     if not inspect.ismethod(getattr(fetcher, "fetch", None)):
         return False
-    _time_fetches(fetcher, -1, deliver)
+    _time_fetches(fetcher, -1, now, deliver)
     return True
 
 
-def _time_fetches(fetcher: Any, worker: int, deliver: Callable[[Load, Any], Any]) -> None:
+def _time_fetches(
+    fetcher: Any, worker: int, now: Callable[[], int], deliver: Callable[[Load, Any], Any]
+) -> None:
     """Make one of PyTorch's fetchers return `deliver(load, batch)` in place of each batch."""
     fetch, numbers = weakref.WeakMethod(fetcher.fetch), count()
 
     def timed(index: Any) -> Any:
-        start = monotonic_ns()
+        start = now()
         batch = fetch()(index)  # type: ignore[misc]
         key = str(index) if isinstance(index, int | str) else None
-        return deliver(Load(worker, next(numbers), key, start, monotonic_ns()), batch)
+        return deliver(Load(worker, next(numbers), key, start, now()), batch)
 
     fetcher.fetch = timed
 
@@ -124,7 +98,9 @@ class _WorkerStart:
             def create_timed(kind: int, dataset: Any, *settings: Any, **named: Any) -> Any:
                 fetcher = create(kind, dataset, *settings, **named)
                 if dataset is own:  # A dataset may use a loader of its own.
-                    _time_fetches(fetcher, worker, lambda load, batch: _Parcel(self._address, load, batch))
+                    _time_fetches(
+                        fetcher, worker, monotonic_ns, lambda load, batch: _Parcel(self._address, load, batch)
+                    )
                 return fetcher
 
             _DatasetKind.create_fetcher = staticmethod(create_timed)

@@ -9,7 +9,6 @@ import functools
 import hashlib
 import os
 import sys
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,9 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from metricsunits.errors import MetricsUnitsError
+from metricsunits.errors import first_line
+from metricsunits.kernels.meter import Unavailable
+from metricsunits.kernels.native.target import Target, host
 
 ENTRY = "metricsunits_entry"
 
@@ -26,27 +27,24 @@ _engines: list[Any] = []  # An engine owns the memory of its code.
 _failures: dict[str, str] = {}  # Compiling again would cost seconds for each array of each step.
 
 
-@dataclass(frozen=True)
-class Target:
-    """The processor to compile for."""
-
-    triple: str
-    cpu: str
-    features: str
-
-    def machine(self) -> Any:
-        target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(cpu=self.cpu, features=self.features, opt=3, jit=True)
-
-
 @functools.cache
 def address_of(name: str) -> int:
-    """The address of the C function that `native.build` knows by this name."""
-    target = _host()
+    """The address of the C function that `source.build` knows by this name."""
+    if name not in _failures:
+        try:
+            return _load(name, host())
+        except Exception as error:
+            _failures[name] = f"cannot compile the kernel {name} ({first_line(error)})"
+    raise Unavailable(_failures[name])
+
+
+def _load(name: str, target: Target) -> int:
     file_name = f"{name}-{_fingerprint()}.bin"
     code = _read(file_name)
     if code is None:
-        code = _compile(name, target)
+        from metricsunits.kernels.native.source import build
+
+        code = build.object_code(name, target, ENTRY)
         _write(file_name, code)
     empty = llvm.parse_assembly(f'target triple = "{target.triple}"')
     engine = llvm.create_mcjit_compiler(empty, target.machine())
@@ -55,47 +53,17 @@ def address_of(name: str) -> int:
     _engines.append(engine)
     if address := engine.get_function_address(ENTRY):
         return int(address)
-    raise MetricsUnitsError(
-        f"llvmlite {llvmlite.__version__} cannot load the kernel {name} on {target.triple}"
-    )
-
-
-def _compile(name: str, target: Target) -> bytes:
-    if name in _failures:
-        raise MetricsUnitsError(_failures[name])
-    try:
-        from metricsunits.kernels.native.source import build
-
-        return build.object_code(name, target, ENTRY)
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        ours = isinstance(error, MetricsUnitsError)
-        _failures[name] = str(error) if ours else f"cannot compile the kernel {name} ({cause})"
-        raise MetricsUnitsError(_failures[name]) from error
-
-
-@functools.cache
-def _host() -> Target:
-    """This processor, unless numba's settings name another."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-    features = os.environ.get("NUMBA_CPU_FEATURES", "" if cpu == "generic" else None)
-    if features is None:
-        features = ""
-        with contextlib.suppress(RuntimeError):  # LLVM cannot list the features of every processor.
-            features = llvm.get_host_cpu_features().flatten()
-    return Target(llvm.get_process_triple(), cpu, features)
+    raise Unavailable(f"llvmlite {llvmlite.__version__} cannot load it on {target.triple}")
 
 
 @functools.cache
 def _fingerprint() -> str:
     """A digest of all that the object code depends on."""
     package = resources.files("metricsunits.kernels")
-    shared = ("checksum.py", "native/records.py", "native/machine_code.py")
+    shared = ("checksum.py", "forms.py", "statistics.py", "native/records.py", "native/target.py")
     sources = [package / name for name in shared]
     native = (file for file in (package / "native" / "source").iterdir() if file.name.endswith(".py"))
-    digest = hashlib.sha256(repr((_host(), llvmlite.__version__, sys.version, sys.abiflags)).encode())
+    digest = hashlib.sha256(repr((host(), llvmlite.__version__, sys.version, sys.abiflags)).encode())
     for source in sources + sorted(native, key=str):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:20]

@@ -3,13 +3,15 @@
 import ctypes
 import functools
 from array import array
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from metricsunits.kernels.meter import Baseline, Measured, Meter, Names
 from metricsunits.kernels.native import openmp, threads
 from metricsunits.kernels.native.machine_code import address_of
-from metricsunits.kernels.native.records import LEADS, STATISTICS, TOTALS
+from metricsunits.kernels.native.records import LEADS
 from metricsunits.kernels.native.sources import Sources, address, zeros
+from metricsunits.kernels.statistics import STATISTICS, TOTALS
 
 # A helper of ours takes some tens of microseconds to wake, so each thread should have this many elements.
 ELEMENTS_PER_THREAD = 1 << 18
@@ -25,41 +27,41 @@ def _entry_points() -> tuple[Any, Any]:
     return recognise, ctypes.CFUNCTYPE(word, word)(address_of("measure"))
 
 
-class Meter:
-    """Measures a fixed number of places, each of which may hold a different array on every step.
-
-    With `keeps_copies`, the first sight of a shape and dtype in a place only sets its baseline. No
-    reference to an array outlives the call. One thread at a time may use a meter.
-    """
-
-    def __init__(self, count: int, keeps_copies: bool) -> None:
-        self.reported = 0  # How many records of the last call have a size.
-        self._count = count
-        self._sources = Sources(count, keeps_copies)
-        self._strangers = zeros(8 * count)
-        self._statistics = zeros(count * STATISTICS.itemsize)
-        self._totals = self._job = zeros(0)
+class NativeMeter(Meter):
+    def __init__(self, keeps_copies: bool) -> None:
+        super().__init__(keeps_copies)
+        self._names: Names = ()
+        self._forgotten: set[Hashable] = set()
+        self._sources = Sources(0, keeps_copies)
+        self._strangers = self._statistics = self._totals = self._job = zeros(0)
         self._worthwhile_threads = self._openmp_threads = 0
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Addresses mean nothing elsewhere, so a pickled or copied meter starts afresh."""
-        return Meter, (self._count, self._sources.keeps_copies)
+    def forget(self, name: Hashable) -> None:
+        self._forgotten.add(name)
 
-    def rearranged(self, origins: Sequence[int | None]) -> "Meter":
-        """A meter to use instead of this one, whose place i has the baseline of place `origins[i]`."""
-        meter = Meter(len(origins), self._sources.keeps_copies)
-        for index, origin in enumerate(origins):
-            if origin is not None:
-                meter._sources.take_over(index, self._sources, origin)
-        return meter
+    def baselines(self) -> dict[Hashable, Baseline]:
+        found = {name: self._sources.baseline(place) for place, name in enumerate(self._names)}
+        return {name: baseline for name, baseline in found.items() if baseline}
 
-    def measure(self, values: Sequence[Any]) -> bytes:
-        """A STATISTICS record for each value. Its size is 0 for None, an empty array and a first sight."""
+    def _rearrange(self, names: Names) -> None:
+        """Make a place for each of `names`, with the baseline that it had."""
+        forgotten, self._forgotten = self._forgotten, set()
+        places = {name: place for place, name in enumerate(self._names) if name not in forgotten}
+        sources = Sources(len(names), self.keeps_copies)
+        for index, name in enumerate(names):
+            if name in places:
+                sources.take_over(index, self._sources, places.pop(name))
+        buffers = zeros(8 * len(names)), zeros(len(names) * STATISTICS.itemsize)
+        self._names, self._sources, (self._strangers, self._statistics) = names, sources, buffers
+
+    def measure(self, names: Names, values: Sequence[Any], wanted: bool = True) -> Measured:
+        if self._forgotten or (names is not self._names and names != self._names):
+            self._rearrange(names)
         values, sources = tuple(values), self._sources
-        if len(values) != self._count:
-            raise ValueError(f"{len(values)} values were given for {self._count} places")
+        if len(values) != len(names):
+            raise ValueError(f"{len(values)} values were given for {len(names)} names")
         recognise, measure = _entry_points()
-        strangers = recognise(values, self._count, sources.address, self._strangers.buffer_info()[0])
+        strangers = recognise(values, len(values), sources.address, self._strangers.buffer_info()[0])
         temporaries = sources.meet(values, self._strangers[:strangers]) if strangers else None
         if sources.resized:
             self._plan()
@@ -73,9 +75,9 @@ class Meter:
                 count = min(threads.allowed(), self._worthwhile_threads)
                 threads.helpers.offer(lambda: measure(address(job)), count - 1)
         finally:  # Even after Ctrl-C, no helper may be left reading the arrays.
-            self.reported = measure(job_address | LEADS)
+            rows = measure(job_address | LEADS)
         del temporaries
-        return self._statistics.tobytes()
+        return Measured(self._statistics.tobytes(), rows)
 
     def _plan(self) -> None:
         tasks, elements, in_tensors = self._sources.cut_into_tasks()
@@ -83,5 +85,5 @@ class Meter:
         self._openmp_threads = threads.limit() if in_tensors >= ELEMENTS_FOR_OPENMP else 0
         self._totals = zeros(tasks * TOTALS.itemsize)
         addresses = self._sources.address, address(self._totals), address(self._statistics)
-        self._job = array("q", [0, 0, tasks, self._count, *addresses])
+        self._job = array("q", [0, 0, tasks, len(self._names), *addresses])
         self._sources.resized = False

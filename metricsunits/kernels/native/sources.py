@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from metricsunits.kernels import forms
-from metricsunits.kernels.forms import Form, Unmeasurable
+from metricsunits.kernels.forms import ITEMSIZES, Form, Unmeasurable
+from metricsunits.kernels.meter import Baseline
 from metricsunits.kernels.native.machine_code import address_of
-from metricsunits.kernels.native.records import ITEMSIZES, LINE, SOURCE, TASK
+from metricsunits.kernels.native.records import LINE, SOURCE, TASK
 
 _FIELDS = SOURCE.names or ()
 _WIDTH = len(_FIELDS)
@@ -55,6 +56,15 @@ class Sources:
 
     def take_over(self, index: int, other: "Sources", origin: int) -> None:
         self._slots[index], self._words[_span(index)] = other._slots[origin], other._words[_span(origin)]
+
+    def baseline(self, index: int) -> Baseline | None:
+        slot = self._slots[index]
+        if slot is None or slot.copy is None or self._words[index * _WIDTH + _SILENT]:
+            return None
+        start = -slot.copy.ctypes.data % LINE
+        return Baseline(
+            slot.form.dtype, slot.form.shape, slot.copy[start : start + len(slot.copy) - 2 * LINE]
+        )
 
     def cut_into_tasks(self) -> tuple[int, int, int]:
         """Returns the number of tasks, of elements, and of elements in tensors."""

@@ -4,10 +4,8 @@ Tensors of one device and dtype are packed into rows of `BLOCK` elements, so the
 the model's size and not on its number of tensors. Nothing here waits for the device.
 """
 
-from __future__ import annotations
-
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -15,11 +13,11 @@ import numpy as np
 import torch
 
 from metricsunits.kernels.checksum import BLOCK
-from metricsunits.kernels.forms import form_of_tensor
-from metricsunits.kernels.native.records import NO_COPY
-from metricsunits.kernels.torch import sums as device_sums
+from metricsunits.kernels.forms import dense, each_of
+from metricsunits.kernels.meter import Measured, Meter, Names, OnDevice
+from metricsunits.kernels.statistics import merged
+from metricsunits.kernels.torch import sums
 from metricsunits.kernels.torch.sums import Rows
-from metricsunits.recording.arrays import Name
 
 # Elements measured at once, which bounds the float64 temporaries. A multiple of BLOCK.
 PIECE = 1 << 23
@@ -28,7 +26,7 @@ PIECE = 1 << 23
 class _Part(NamedTuple):
     """A stretch of one tensor. It is cut the same way in any company, so its copy can be found again."""
 
-    name: Name
+    name: Hashable
     form: tuple[Any, ...]  # Device, dtype and shape.
     start: int
     size: int
@@ -61,45 +59,54 @@ class _Piece:
         return found
 
 
-class DeviceMeter:
-    """With `keeps_copies`, the first sight of a name, device, dtype and shape only sets its baseline."""
+class TorchMeter(Meter):
+    """A tensor that moves to another device gets a new baseline."""
 
     def __init__(self, keeps_copies: bool) -> None:
-        self._keeps_copies = keeps_copies
-        self._forms: dict[Name, tuple[Any, ...]] = {}
+        super().__init__(keeps_copies)
+        self._forms: dict[Hashable, tuple[Any, ...]] = {}
         self._pieces: list[_Piece] = []
 
-    def measure(
-        self, tensors: Mapping[Name, Any], *, record: bool = True
-    ) -> tuple[list[Any], Callable[[list[Any]], tuple[list[Name], dict[str, Any]]]]:
-        """Results that are still on their devices, and what makes names and statistics of them once fetched."""
-        dense = {name: each for name, tensor in tensors.items() if (each := _dense(tensor)) is not None}
-        forms = {name: (tensor.device, tensor.dtype, tensor.shape) for name, tensor in dense.items()}
-        names = [
-            name for name, form in forms.items() if not self._keeps_copies or self._forms.get(name) == form
-        ]
+    def forget(self, name: Hashable) -> None:
+        if name in self._forms:
+            self._forms[name] = ()
+
+    def measure(self, names: Names, values: Sequence[Any], wanted: bool = True) -> OnDevice:
+        found = each_of(names, values, lambda value: None if value is None else dense(value, on_host=False))
+        tensors = {name: tensor for name, tensor in found.items() if tensor is not None}
+        forms = {name: (tensor.device, tensor.dtype, tensor.shape) for name, tensor in tensors.items()}
+        places = {
+            name: place
+            for place, name in enumerate(names)
+            if name in forms and (not self.keeps_copies or self._forms.get(name) == forms[name])
+        }
         if forms != self._forms:
-            self._plan(forms, dense)
+            self._plan(forms, tensors)
 
         @functools.lru_cache(maxsize=1)  # Flattening copies a tensor that is not in C order.
-        def flat(name: Name) -> Any:
-            return dense[name].reshape(-1)
+        def flat(name: Hashable) -> Any:
+            return tensors[name].reshape(-1)
 
         results: list[Any] = []
         for piece in self._pieces:
             with piece.exact():
                 packed = piece.pack(lambda part: flat(part.name)[part.start : part.start + part.size])
-                if record and names:
-                    results += device_sums.of_parts(packed, piece.copy, piece.rows)
-                piece.copy = packed if self._keeps_copies else None
-        owners = [part.name for piece in self._pieces for part in piece.parts]
-        return results, functools.partial(_statistics, names, owners, self._keeps_copies)
+                if wanted and places:
+                    results += sums.of_parts(packed, piece.copy, piece.rows)
+                piece.copy = packed if self.keeps_copies else None
+        owner = np.array([places.get(part.name, -1) for piece in self._pieces for part in piece.parts], int)
+        return OnDevice(results, functools.partial(self._finish, owner, len(names)))
 
-    def _plan(self, forms: dict[Name, tuple[Any, ...]], dense: dict[Name, Any]) -> None:
+    def _finish(self, owner: np.ndarray, count: int, fetched: list[np.ndarray]) -> Measured:
+        """`owner` has the place of each part's tensor, or -1 for a first sight."""
+        parts = sums.totals_of(fetched)
+        seen = np.flatnonzero(owner[: len(parts)] >= 0)
+        return Measured.of(merged(parts[seen], owner[seen], count, has_copy=self.keeps_copies))
+
+    def _plan(self, forms: dict[Hashable, tuple[Any, ...]], tensors: dict[Hashable, Any]) -> None:
         groups: dict[tuple[Any, ...], list[list[_Part]]] = {}
         room: dict[tuple[Any, ...], int] = {}
         for name, form in forms.items():
-            form_of_tensor(dense[name])  # Refuses the dtypes that the kernel refuses.
             total, kind = form[2].numel(), form[:2]
             for start in range(0, total, PIECE):
                 size = min(PIECE, total - start)
@@ -109,37 +116,14 @@ class DeviceMeter:
                 groups[kind][-1].append(_Part(name, form, start, size))
                 room[kind] -= size + -size % BLOCK
         old = {
-            part: copy
-            for piece in self._pieces
-            if self._keeps_copies
-            for part, copy in piece.copies().items()
+            part: copy for piece in self._pieces if self.keeps_copies for part, copy in piece.copies().items()
         }
         self._forms, self._pieces = forms, [_Piece(parts) for group in groups.values() for parts in group]
 
         def baseline(part: _Part) -> Any:
             # Popped, so that old copies are freed as new ones are made.
-            return old.pop(part) if part in old else dense[part.name].new_zeros(part.size)
+            return old.pop(part) if part in old else tensors[part.name].new_zeros(part.size)
 
         for piece in self._pieces if old else ():
             with piece.exact():
                 piece.copy = piece.pack(baseline)
-
-
-def _dense(tensor: Any) -> Any:
-    """None for a tensor with no elements here, such as one whose storage sharded training has freed."""
-    tensor = tensor.detach()
-    if tensor.layout != torch.strided:
-        tensor = tensor.to_dense()
-    return tensor if tensor.numel() and tensor.untyped_storage().nbytes() else None
-
-
-def _statistics(
-    names: list[Name], owners: list[Name], with_copies: bool, fetched: list[Any]
-) -> tuple[list[Name], dict[str, Any]]:
-    number = {name: at for at, name in enumerate(names)}
-    # Parts of first sights go to one more row, which is dropped.
-    owner = np.array([number.get(name, len(names)) for name in owners])
-    whole = device_sums.merged(fetched, owner, len(names) + 1)
-    if not with_copies:
-        whole["unchanged"][:] = NO_COPY
-    return names, {column: values[:-1] for column, values in whole.items()}

@@ -1,4 +1,4 @@
-"""The arithmetic of `DeviceMeter`: sums per part on the device, merged into statistics on the host."""
+"""The arithmetic of `TorchMeter`: the totals of each part of a piece, computed on its device."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import torch
 
 from metricsunits.kernels import checksum
 from metricsunits.kernels.checksum import BLOCK
+from metricsunits.kernels.statistics import COUNTS, DOWN, LARGE, SMALL, TOTALS, UP
 
-_FLOATS = ("abs", "l2", "delta", "delta_l2", "mean", "std", "min", "max")
-_COUNTS = ("size", "finite", "zeros", "nans", "unchanged", "checksum")
+_FLOATS = [name for name in TOTALS.names or () if name not in COUNTS]
 
 
 def _sent(values: np.ndarray[Any, Any], device: Any) -> Any:
@@ -72,65 +72,45 @@ def _change(packed: Any, copy: Any, wide: Any) -> Any:
 
 
 def _norms(values: Any, rows: Rows, may_overflow: bool) -> list[Any]:
+    """Each part's L1 norm, its scaled squares, and the scale. Only squares of float64 can leave their range."""
     magnitudes = values.abs()
-    unit = _unit(magnitudes, rows, may_overflow)
-    squares = (magnitudes / unit[rows.part, None] if may_overflow else magnitudes).square().sum(1)
-    return [rows.total(magnitudes.sum(1)), rows.total(squares).sqrt() * unit]
-
-
-def _unit(magnitudes: Any, rows: Rows, may_overflow: bool) -> Any:
-    """What to divide each part by, so that its squares stay in range. Only those of float64 can leave it."""
-    if not may_overflow:
-        return 1.0
-    peak = rows.extreme(magnitudes.nan_to_num(0, 0).amax(1), "amax")
-    return peak.where(peak > 0, 1.0)
+    norm = rows.total(magnitudes.sum(1))
+    scale = torch.ones_like(norm)
+    if may_overflow:
+        peak = rows.extreme(magnitudes.nan_to_num(0, 0).amax(1), "amax")
+        scale = scale.masked_fill(peak < SMALL, UP).masked_fill(peak > LARGE, DOWN)
+        magnitudes *= scale[rows.part, None]
+    return [norm, rows.total(magnitudes.square_().sum(1)), scale]
 
 
 def of_parts(packed: Any, copy: Any, rows: Rows) -> list[Any]:
-    """A row of `_FLOATS` and one of `_COUNTS` for each part of `packed`, whose padding is zeros."""
+    """A row of `_FLOATS` and one of `COUNTS` for each part of `packed`, whose padding is zeros."""
     wide, huge = packed.double(), packed.dtype == torch.float64
     padding = BLOCK - rows.size
     finite = wide.isfinite() & (_constants(packed.device)[1] < rows.size[:, None])
     same = padding if copy is None else (packed == copy).sum(1)
-    per_row = [rows.size, finite.sum(1), (wide == 0).sum(1) - padding, wide.isnan().sum(1), same - padding]
-    counts = rows.total(torch.stack([*per_row, _checksums(packed, rows.salt)], 1))
+    nans, infs = wide.isnan().sum(1), wide.isinf().sum(1)
+    checksums = _checksums(packed, rows.salt) + rows.size
+    per_row = [rows.size, (wide == 0).sum(1) - padding, nans, infs, same - padding, checksums]
+    counts = rows.total(torch.stack(per_row, 1))
+
     norms = _norms(wide, rows, huge)
-    norms += norms if copy is None else _norms(_change(packed, copy, wide).double(), rows, huge)
+    changes = norms if copy is None else _norms(_change(packed, copy, wide).double(), rows, huge)
     least = rows.extreme(wide.where(finite, torch.inf).amin(1), "amin")
     most = rows.extreme(wide.where(finite, -torch.inf).amax(1), "amax")
-    unit = _unit(wide.abs(), rows, True) if huge else torch.ones_like(least)
-    count = counts[:, 1].clamp(min=1)
     # Counted from the least, a constant tensor has no deviation at all, and no rounding in its mean.
-    origin = least.nan_to_num(0, 0) / unit
-    above = ((wide / unit[rows.part, None] if huge else wide) - origin[rows.part, None]).where(finite, 0.0)
-    offset = rows.total(above.sum(1)) / count
+    scale = norms[-1]
+    centre = least.nan_to_num(0, 0) * scale
+    above = ((wide * scale[rows.part, None] if huge else wide) - centre[rows.part, None]).where(finite, 0.0)
+    offset = rows.total(above.sum(1)) / (counts[:, 0] - counts[:, 2] - counts[:, 3]).clamp(min=1)
     spread = rows.total(above.sub_(offset[rows.part, None]).where(finite, 0.0).square_().sum(1))
-    moments = [(origin + offset) * unit, (spread / count).sqrt() * unit]
-    return [torch.stack([*norms, *moments, least, most], 1), counts]
+    return [torch.stack([*changes, *norms, centre, offset, spread, least, most], 1), counts]
 
 
-@np.errstate(all="ignore")
-def merged(fetched: list[Any], owner: np.ndarray[Any, Any], count: int) -> dict[str, Any]:
-    """The statistics of `count` tensors, from the results of `of_parts` and the tensor that each part is of."""
-    part = dict(zip(_FLOATS, np.concatenate(fetched[::2]).reshape(-1, len(_FLOATS)).T, strict=True))
-    part |= zip(_COUNTS, np.concatenate(fetched[1::2]).reshape(-1, len(_COUNTS)).T, strict=True)
-
-    def fold(values: Any, operation: Any = np.add, initial: float = 0) -> Any:
-        result = np.full(count, initial, values.dtype)
-        operation.at(result, owner, values)
-        return result
-
-    whole = {name: fold(part[name]) for name in ("abs", "delta", *_COUNTS)}
-    for l2, l1 in (("l2", "abs"), ("delta_l2", "delta")):  # hypot lets an infinity hide a NaN.
-        whole[l2] = np.where(np.isnan(whole[l1]), np.nan, fold(part[l2], np.hypot))
-    finite = whole.pop("finite")
-    whole["infs"] = whole["size"] - finite - whole["nans"]
-    whole["checksum"] += whole["size"]
-    whole["min"], whole["max"] = fold(part["min"], np.minimum, np.inf), fold(part["max"], np.maximum, -np.inf)
-    share = part["finite"] / finite[owner]
-    whole["mean"] = np.clip(fold(part["mean"] * share), whole["min"], whole["max"])
-    apart = np.hypot(part["std"], part["mean"] - whole["mean"][owner])
-    whole["std"] = fold(np.where(share > 0, apart * np.sqrt(share), 0), np.hypot)
-    for name in ("mean", "std", "min", "max"):
-        whole[name][finite == 0] = np.nan
-    return whole
+def totals_of(fetched: list[np.ndarray]) -> np.ndarray:
+    """The results of any number of calls of `of_parts`, as TOTALS."""
+    if not fetched:
+        return np.zeros(0, TOTALS)
+    floats = np.concatenate(fetched[::2]).reshape(-1, len(_FLOATS))
+    counts = np.concatenate(fetched[1::2]).reshape(-1, len(COUNTS))
+    return np.hstack([floats, counts.view(np.float64)]).view(TOTALS)[:, 0]

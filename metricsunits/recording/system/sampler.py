@@ -1,19 +1,16 @@
-"""The thread that reads probes at an interval, and the samples that it makes of them."""
+"""Reading probes, and the samples that are made of two readings."""
 
-from __future__ import annotations
-
-import threading
-import time
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from metricsunits.recording.system.probes import Probe, Row
-from metricsunits.store.rows import Column, Labels, Layout
+import numpy as np
 
-# The kernel counts a core's time in ticks of 10 ms, so a shorter window would give no figure or a wild one.
-SHORTEST_SECONDS = 0.05
+from metricsunits.errors import first_line
+from metricsunits.recording.clock import Clock
+from metricsunits.recording.system.probes import Probe, Row
+from metricsunits.store.rows import Column, Labels, Layout, labels_of
 
 
 class Sample(NamedTuple):
@@ -24,7 +21,7 @@ class Sample(NamedTuple):
     start_ns: int
     end_ns: int
     series: tuple[tuple[str, str], ...]  # dimension, name
-    values: array[float]
+    values: "array[float]"
 
 
 @dataclass(frozen=True)
@@ -37,10 +34,6 @@ class SampleRows(Layout):
         return sum(len(sample.values) for sample in entries)
 
     def encode(self, entries: Sequence[Any]) -> dict[str, Column]:
-        import numpy as np
-
-        from metricsunits.store.encoding import labels_of
-
         counts = [len(sample.values) for sample in entries]
         nodes = labels_of([sample.node for sample in entries])
         dimensions, names = zip(*(each for sample in entries for each in sample.series), strict=True)
@@ -59,19 +52,11 @@ ROWS = SampleRows("system")
 class Sampler:
     """Makes samples of consecutive readings. A probe that fails is warned of once, and tried again."""
 
-    def __init__(
-        self,
-        probes: Sequence[Probe],
-        node: str,
-        now_ns: Callable[[], int],
-        warn: Callable[[str], None],
-        monotonic: Callable[[], float] = time.monotonic,
-    ) -> None:
+    def __init__(self, probes: Sequence[Probe], node: str, clock: Clock, warn: Callable[[str], None]) -> None:
         self._probes = probes
         self._node = node
-        self._now_ns = now_ns
+        self._clock = clock
         self._warn = warn
-        self._monotonic = monotonic
         self._last: dict[Probe, tuple[float, Any]] = {}
         self._last_ns = 0
         self._series: dict[str | None, tuple[tuple[str, str], ...]] = {}
@@ -79,11 +64,11 @@ class Sampler:
 
     def sample(self) -> list[Sample]:
         """What happened since the last call. The first call only takes the baseline."""
-        start_ns, self._last_ns = self._last_ns, self._now_ns()
+        start_ns, self._last_ns = self._last_ns, self._clock.now_ns()
         found: dict[str | None, list[Row]] = {}
         for probe in self._probes:
             try:
-                reading, now = probe.read(), self._monotonic()
+                reading, now = probe.read(), self._clock.monotonic_ns() / 1e9
                 before, self._last[probe] = self._last.get(probe), (now, reading)
                 if before:
                     found.setdefault(probe.subject, []).extend(
@@ -92,9 +77,7 @@ class Sampler:
             except Exception as error:
                 if probe not in self._failed:
                     self._failed.add(probe)
-                    self._warn(
-                        f"cannot sample {probe.what} ({type(error).__name__}: {error}); the run goes on"
-                    )
+                    self._warn(f"cannot sample {probe.what} ({first_line(error)}); the run goes on")
         return [self._packed(subject, rows, start_ns) for subject, rows in found.items() if rows]
 
     def _packed(self, subject: str | None, rows: list[Row], start_ns: int) -> Sample:
@@ -103,34 +86,3 @@ class Sampler:
             self._series[subject] = series
         values = array("d", [row[2] for row in rows])
         return Sample(self._node, subject, start_ns, self._last_ns, self._series[subject], values)
-
-
-class SamplerThread(threading.Thread):
-    """Hands a sampler's samples to `keep`, each `interval` seconds and once more when `finish` is set."""
-
-    def __init__(self, sampler: Sampler, interval: float, keep: Callable[[Sample], None]) -> None:
-        super().__init__(name="metricsunits-system", daemon=True)
-        self._sampler = sampler
-        self._interval = interval
-        self._keep = keep
-        self.ready = threading.Event()
-        self.finish = threading.Event()
-
-    def run(self) -> None:
-        self._sampler.sample()
-        self.ready.set()
-        last = due = time.monotonic()
-        sampled = False
-        while True:
-            # After a stall, such as a suspended process, missed samples are not made up in a burst.
-            due = max(due + self._interval, last + self._interval / 2)
-            finishing = self.finish.wait(min(due - time.monotonic(), threading.TIMEOUT_MAX))
-            if finishing and (lacking := last + SHORTEST_SECONDS - time.monotonic()) > 0:
-                if sampled:
-                    return
-                time.sleep(lacking)
-            for sample in self._sampler.sample():
-                self._keep(sample)
-            if finishing:
-                return
-            last, sampled = time.monotonic(), True

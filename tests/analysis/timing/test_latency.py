@@ -1,4 +1,3 @@
-import time
 from itertools import combinations
 
 import numpy as np
@@ -136,15 +135,14 @@ def test_ranges_with_only_a_trimmed_mean_and_deviation_work_too(law, rng):
     assert [each["name"] for each in check_ranges(run_of(after), ranges)["slow"]] == ["op5"]
 
 
-def test_a_recorded_sleep_that_got_longer_is_named():
-    # The two runs take turns, so that a busy machine slows both alike.
+def test_a_recorded_sleep_that_got_longer_is_named(clock):
     timelines = [mu.Timeline(mu.Workflow()) for _ in range(2)]
     for _ in range(30):
         for timeline, seconds in zip(timelines, (0.002, 0.03), strict=True):
             with timeline.span("steady"):
-                time.sleep(0.002)
+                clock.sleep(0.002)
             with timeline.span("load"):
-                time.sleep(seconds)
+                clock.sleep(seconds)
     good, bad = (timeline.workflow.results for timeline in timelines)
     assert [each["name"] for each in check_ranges(bad, fit_ranges(good))["slow"]] == ["load"]
 

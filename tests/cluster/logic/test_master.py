@@ -59,7 +59,7 @@ class World:
         self.now, self.recipe = 0.0, Recipe.of(factory)
         codec = Codec(self.recipe.build({}))
         self.workflow = codec.workflow
-        self.workflow._node.session.role = self.workflow._node.session.slave = "master"
+        self.workflow._node.session.recording.role = self.workflow._node.session.recording.slave = "master"
         self.workflow.initialize()
         briefing, limits = Briefing.pack(codec, {}, None), Settings(job_timeout, heartbeat_timeout=3)
         self.master = Master(

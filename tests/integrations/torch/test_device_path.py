@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 import metricsunits as mu
 from metricsunits.kernels.checksum import BLOCK
-from tests.kernels.reference import DTYPES, FLOATS, assert_right, dtype_named, measure, sample
+from metricsunits.kernels.statistics import STATISTICS
+from tests.kernels.reference import DTYPES, FLOATS, as_tensor, assert_right, dtype_named, measure, sample
 from tests.loop.support import backward, rows, small_model
 
 torch = pytest.importorskip("torch")
 
 from metricsunits.kernels.torch import meter as device_meter  # noqa: E402
-from metricsunits.recording import transfer  # noqa: E402
 
 EXACT = ["size", "zeros", "nans", "infs", "unchanged", "checksum"]
 
@@ -21,25 +21,17 @@ EXACT = ["size", "zeros", "nans", "infs", "unchanged", "checksum"]
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(device_meter, "PIECE", 3 * BLOCK)
-    monkeypatch.setattr(transfer, "HOST_DEVICES", frozenset())
-
-
-def as_tensor(array):
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    monkeypatch.setenv("METRICSUNITS_KERNEL", "torch")
 
 
 def on_device(meter, arrays):
-    results, finish = meter.measure({name: as_tensor(array) for name, array in arrays.items()})
-    if not results:
-        return {}
-    names, columns = finish([each.numpy().reshape(-1) for each in results])
-    return {name: {column: values[at] for column, values in columns.items()} for at, name in enumerate(names)}
+    results, finish = meter.measure(tuple(arrays), list(map(as_tensor, arrays.values())))
+    records = np.frombuffer(finish([each.numpy().reshape(-1) for each in results]).records, STATISTICS)
+    return {name: record for name, record in zip(arrays, records, strict=True) if record["size"]}
 
 
 def check(before, after):
-    meter = device_meter.DeviceMeter(keeps_copies=True)
+    meter = device_meter.TorchMeter(keeps_copies=True)
     assert on_device(meter, before) == {}
     found = on_device(meter, after)
     assert found.keys() == before.keys() & after.keys()
@@ -104,11 +96,11 @@ def test_baselines_survive_when_other_tensors_come_and_go(places):
 def test_nothing_leaves_the_device_or_depends_on_a_value(dtype):
     # A meta tensor has no values to ask for, and does not mix with tensors on the CPU.
     meter, tensor = (
-        device_meter.DeviceMeter(True),
+        device_meter.TorchMeter(True),
         torch.empty(5, BLOCK, dtype=getattr(torch, dtype), device="meta"),
     )
-    meter.measure({"old": tensor})
-    results, _ = meter.measure({"new": tensor, "old": tensor})
+    meter.measure(("old",), [tensor])
+    results, _ = meter.measure(("new", "old"), [tensor, tensor])
     assert results and all(each.is_meta for each in results)
 
 

@@ -3,7 +3,6 @@
 import itertools
 import multiprocessing
 import random
-import time
 import traceback
 
 import numpy as np
@@ -155,16 +154,16 @@ def test_samples_that_time_themselves_get_a_box_each(batching):
     )
 
 
-def test_any_iterable_is_timed_and_gives_up_no_more_than_was_asked():
+def test_any_iterable_is_timed_and_gives_up_no_more_than_was_asked(clock):
     numbers = itertools.count()
     results = mu.time_loader(
-        ((next(numbers), 0, 1.0, time.sleep(0.01) or 2.0) for _ in itertools.count()), 3, 0
+        ((next(numbers), 0, 1.0, clock.sleep(0.01) or 2.0) for _ in itertools.count()), 3, 0
     )
     assert next(numbers) == 3
     assert [(row["lane"], row["name"]) for row in spans(results, "load")] == [
         ("main process", f"batch {n}") for n in range(3)
     ]
-    assert all(row["end_ns"] - row["start_ns"] >= 0.01e9 for row in spans(results, "wait"))
+    assert all(row["end_ns"] - row["start_ns"] == 0.01e9 for row in spans(results, "wait"))
     assert mu.time_loader([], 3).table("spans").num_rows == 0
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from metricsunits.kernels.native import threads
-from metricsunits.kernels.native.meter import Meter
+from metricsunits.kernels.native.meter import NativeMeter
 from tests.kernels.native.test_machine_code import run_python
 from tests.kernels.reference import assert_right, measure, rows_of, sample
 
@@ -19,8 +19,8 @@ def steps():
 
 
 def run(steps):
-    meter = Meter(3, keeps_copies=True)
-    return [meter.measure(steps[step % 2]) for step in range(12)]
+    meter = NativeMeter(keeps_copies=True)
+    return [meter.measure((0, 1, 2), steps[step % 2]) for step in range(12)]
 
 
 def test_the_number_of_threads_changes_no_result_by_a_bit(steps, monkeypatch):
@@ -58,7 +58,7 @@ def test_the_least_of_the_users_settings_holds(monkeypatch):
 
 def test_other_threads_run_during_a_pass(monkeypatch):
     monkeypatch.setattr(threads, "allowed", lambda: 1)
-    cell, meter = np.zeros(1, "f4"), Meter(1, keeps_copies=False)
+    cell, meter = np.zeros(1, "f4"), NativeMeter(keeps_copies=False)
     long, stop = np.broadcast_to(cell, 20_000_000), threading.Event()
 
     def count():
@@ -78,17 +78,17 @@ def test_a_forked_child_measures_with_helpers_of_its_own():
     script = """
 import os, threading, numpy as np
 from metricsunits.kernels.native import threads
-from metricsunits.kernels.native.meter import Meter
+from metricsunits.kernels.native.meter import NativeMeter
 threads.allowed = lambda: 2
-Meter(1, True).measure([np.ones(1000, "f4")])
+NativeMeter(True).measure((0,), [np.ones(1000, "f4")])
 print(threading.active_count(), flush=True)
-meter, values = Meter(1, True), [np.ones(1 << 21, "f4")]
-meter.measure(values)
-expected = meter.measure(values)
+meter, values = NativeMeter(True), [np.ones(1 << 21, "f4")]
+meter.measure((0,), values)
+expected = meter.measure((0,), values)
 if os.fork() == 0:
-    print(meter.measure(values) == expected, threading.active_count(), flush=True)
+    print(meter.measure((0,), values) == expected, threading.active_count(), flush=True)
     os._exit(0)
-print(os.wait()[1], meter.measure(values) == expected, threading.active_count())
+print(os.wait()[1], meter.measure((0,), values) == expected, threading.active_count())
 """
     assert run_python(script).splitlines() == ["1", "True 2", "0 True 2"]
 
@@ -96,14 +96,14 @@ print(os.wait()[1], meter.measure(values) == expected, threading.active_count())
 TORCH = """
 import os, signal, threading, torch
 from metricsunits.kernels.native import threads
-from metricsunits.kernels.native.meter import Meter
+from metricsunits.kernels.native.meter import NativeMeter
 signal.alarm(60)
 threads.limit = lambda: 2
 
 def measured():
-    meter = Meter(1, True)
-    meter.measure([before])
-    return meter.measure([after])
+    meter = NativeMeter(True)
+    meter.measure((0,), [before])
+    return meter.measure((0,), [after])
 
 def in_child(function):
     if os.fork() == 0:

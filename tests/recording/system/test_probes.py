@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.simulated_clock import SimulatedClock
 from metricsunits.recording.system import probes
 from metricsunits.recording.system.cgroups import ContainerCpu, ContainerMemory
 from metricsunits.recording.system.sampler import Sampler
@@ -16,13 +17,15 @@ class Bench:
 
     def __init__(self, *probes):
         self.now, self.warnings = 0, []
-        self.sampler = Sampler(
-            probes, "host", lambda: self.now * 10**9, self.warnings.append, lambda: self.now
-        )
+        self.clock = SimulatedClock()
+        self.clock.offset_ns = 0
+        self.clock.sleep(self.now)
+        self.sampler = Sampler(probes, "host", self.clock, self.warnings.append)
         assert self.sampler.sample() == []
 
     def next(self):
         self.now += 2
+        self.clock.sleep(2)
         samples = self.sampler.sample()
         return {key: value for each in samples for key, value in zip(each.series, each.values, strict=True)}
 

@@ -15,16 +15,8 @@ from metricsunits.kernels.native.source import passes
 from metricsunits.kernels.native.source.elements import Element
 from metricsunits.kernels.native.source.lanes import F32
 from metricsunits.kernels.native.source.memory import jitable, stack_buffer
-from metricsunits.kernels.native.source.totals import (
-    LARGE,
-    SMALL,
-    UP,
-    add_change,
-    add_extremes,
-    add_moments,
-    scale_for,
-    totals_at,
-)
+from metricsunits.kernels.native.source.totals import totals_at
+from metricsunits.kernels.statistics import LARGE, SMALL, TOTALS, UP, merge, scale_for
 
 # The variance may be this much smaller than the mean square: 3 * 7.8e-6 * 8 < 2e-4, so std is within 1e-4.
 CANCELLATION = 8.0
@@ -42,49 +34,45 @@ def kernel(element: Element, keeps_copy: bool) -> Callable[..., int]:
         passes.changes(element),
     )
     deviations, finite_deviations = passes.deviations(element, True), passes.deviations(element, False)
-    reserve = stack_buffer(BLOCK * itemsize)
+    reserve_block, reserve_totals = stack_buffer(BLOCK * itemsize), stack_buffer(TOTALS.itemsize)
 
-    def measure_blocks(data: int, count: int, copy: int, start: int, totals_address: int) -> int:
-        totals = totals_at(totals_address, 0)
-        before = reserve()
+    def measure_blocks(data: int, count: int, copy: int, start: int, totals: int) -> int:
+        before, block = reserve_block(), totals_at(reserve_totals(), 0)
         while count > 0:
             size = BLOCK if count > BLOCK else count
             sums = sweep(data, size, copy, before)
             total, magnitude, squares, low, high, delta, delta_squares, zeros, unchanged, weighted = sums
-            start += BLOCK
-            totals.checksum += np.int64(mix(weighted + np.uint64(start // BLOCK) * GOLDEN))
-            totals.zeros += zeros
-
-            finite, centre, scale = size, 0.0, 1.0
+            nans, infs, centre, scale = 0, 0, 0.0, 1.0
             if magnitude == 0:
                 scale = UP  # Any scale is right for zeros, and this one gives way to all others.
             elif is_float and not least <= squares <= most:
                 magnitude, low, high, nans, infs = survey(data, size)
-                totals.nans += nans
-                totals.infs += infs
-                finite -= nans + infs
                 scale = scale_for(high if high > -low else -low)
-                centre = low * scale
+                centre = low * scale if nans + infs < size else 0.0
                 total, squares = finite_deviations(data, size, scale, centre)
             elif low == high:
                 centre, total, squares = low, 0.0, 0.0
             elif (squares * size - total * total) * CANCELLATION < squares * size:
                 centre = low
                 total, squares = deviations(data, size, 1.0, centre)
-            offset = total / finite
-            add_moments(totals, finite, centre, offset, squares - total * offset, scale)
-            add_extremes(totals, low, high)
-            totals.abs += magnitude
+            offset = total / (size - nans - infs) if nans + infs < size else 0.0
+            block.centre, block.offset, block.spread = centre, offset, squares - total * offset
+            # As NaN or inf, the sum of magnitudes is that of squares too.
+            mean = centre + offset
+            block.squares = magnitude if nans + infs else block.spread + size * mean * mean
+            block.abs, block.scale, block.min, block.max = magnitude, scale, low, high
+            block.size, block.zeros, block.nans, block.infs = size, zeros, nans, infs
 
-            if keeps_copy:
-                totals.unchanged += unchanged
-                scale = 1.0
-                if delta != 0:
-                    if is_float and not least <= delta_squares <= most:
-                        scale = scale_for(delta) if itemsize == 8 else 1.0
-                        delta, delta_squares = changes(data, size, before, scale)
-                    add_change(totals, delta, delta_squares, scale)
+            scale = UP if delta == 0 else 1.0
+            if keeps_copy and is_float and delta != 0 and not least <= delta_squares <= most:
+                scale = scale_for(delta) if itemsize == 8 else 1.0
+                delta, delta_squares = changes(data, size, before, scale)
+            block.delta, block.delta_squares, block.delta_scale = delta, delta_squares, scale
+            block.unchanged = unchanged
 
+            start += BLOCK
+            block.checksum = np.int64(mix(weighted + np.uint64(start // BLOCK) * GOLDEN)) + size
+            merge(totals_at(totals, 0), block)
             data += BLOCK * itemsize
             copy += BLOCK * itemsize
             count -= BLOCK

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import llvmlite.binding as llvm
 import numba
 
-from metricsunits.errors import MetricsUnitsError
-from metricsunits.kernels.native.machine_code import Target
+from metricsunits.kernels.meter import Unavailable
 from metricsunits.kernels.native.source import blocks, driver
 from metricsunits.kernels.native.source.elements import Element
 from metricsunits.kernels.native.source.memory import OPTIONS
+from metricsunits.kernels.native.target import Target
 
 _FROM_LIBC = {"sched_yield"}
 
@@ -21,9 +21,8 @@ def object_code(name: str, target: Target, entry: str) -> bytes:
     # LLVM ends the process when it loads code with an unknown symbol, so refuse such code here.
     needed = {f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")}
     if unknown := sorted(needed - _FROM_LIBC):
-        raise MetricsUnitsError(
-            f"numba {numba.__version__} compiled the kernel {name} with calls to {unknown}; "
-            "unset any NUMBA_* debugging variables"
+        raise Unavailable(
+            f"numba {numba.__version__} made calls to {unknown}; unset any NUMBA_* debugging variables"
         )
     return bytes(target.machine().emit_object(module))
 

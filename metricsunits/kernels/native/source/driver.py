@@ -3,7 +3,7 @@
 from typing import Any
 
 from metricsunits.kernels.checksum import BLOCK
-from metricsunits.kernels.native.records import JOB, LEADS, SOURCE, STATISTICS, TASK, TOTALS
+from metricsunits.kernels.native.records import JOB, LEADS, SOURCE, TASK
 from metricsunits.kernels.native.source.memory import (
     call_kernel,
     copy_rows,
@@ -15,7 +15,8 @@ from metricsunits.kernels.native.source.memory import (
     stack_buffer,
     words_at,
 )
-from metricsunits.kernels.native.source.totals import clear, merge, report, totals_at
+from metricsunits.kernels.native.source.totals import totals_at
+from metricsunits.kernels.statistics import STATISTICS, TOTALS, clear, merge, report
 
 job_at, source_at, statistics_at = record_at(JOB), record_at(SOURCE), record_at(STATISTICS)
 
@@ -154,7 +155,7 @@ def _report_all(job: Any) -> int:
             while task + 1 < source.end_task:
                 task += 1
                 merge(totals, totals_at(job.totals, task))
-            report(totals, source.size, source.copy != 0, out)
+            report(totals, source.copy != 0, out)
             reported += 1
         task = source.end_task
         index += 1

@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from metricsunits.kernels.native.records import ITEMSIZES
+from metricsunits.kernels.forms import ITEMSIZES
 from metricsunits.kernels.native.source.lanes import F32, F64, I32, Lanes
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metricsunits.analysis.arrays.curves import groups
-from metricsunits.analysis.arrays.thinning import BLOCK, Buckets, greatest_in, least_in
+from metricsunits.analysis.arrays.thinning import Buckets
+from metricsunits.query.grouping import BLOCK, greatest_in, groups, least_in
 
 numbers = st.sampled_from([0, 1, 2, -3, 10**6, 2**63 - 1, 2**63 - 2, -(2**63)])
 

@@ -1,4 +1,4 @@
-"""Checks of the arguments of `watch` and `time_loader`, which fail before anything is recorded."""
+"""Checks of the kinds of argument that several public functions take."""
 
 import numbers
 from collections.abc import Iterable
@@ -17,11 +17,6 @@ def whole_number(what: str, value: Any, *, least: int) -> int:
     ):
         raise UsageError(f"{what} must be a whole number from {least} up, not {value!r:.60}")
     return int(number)
-
-
-def check_iterable(caller: str, loader: object) -> None:
-    if not (isinstance(loader, Iterable) or hasattr(type(loader), "__getitem__")):
-        raise UsageError(f"{caller} takes a DataLoader or any other iterable, not a {type(loader).__name__}")
 
 
 def patterns(what: str, value: Any) -> tuple[str, ...] | None:

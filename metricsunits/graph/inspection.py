@@ -1,0 +1,46 @@
+"""What collectors and the cluster may ask of a unit.
+
+These are functions, so that they take no name from the user's attributes and add none to the public interface.
+"""
+
+from typing import Any
+
+from metricsunits.graph.job_queue import JobQueue
+from metricsunits.graph.session import Session
+from metricsunits.graph.unit import Unit
+from metricsunits.store.rows import Outbox
+
+
+def session_of(unit: Unit) -> Session:
+    return unit._node.session
+
+
+def sources_of(unit: Unit) -> list[Unit]:
+    """The units that it is linked from."""
+    return [unit._node.session.units[index] for index in unit._node.sources]
+
+
+def is_initialized(unit: Unit) -> bool:
+    return unit._node.initialized
+
+
+def is_stopped(unit: Unit) -> bool:
+    return unit._node.stopped
+
+
+def outbox_of(unit: Unit) -> Outbox | None:
+    return unit._outbox
+
+
+def saved_state(unit: Unit) -> dict[str, Any]:
+    return unit._snapshot()
+
+
+def returns_only_rows(unit: Unit) -> bool:
+    return unit._returns_only_rows()
+
+
+def count_jobs(queue: JobQueue) -> int | None:
+    """Known where the queue hands out its items in the usual way."""
+    usual = type(queue).generate_data_for_slave is JobQueue.generate_data_for_slave
+    return len(queue._items) if usual else None

@@ -1,0 +1,129 @@
+"""`TorchAdapter`: modules and tensors as `watch` sees them, and the hooks of one training."""
+
+from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+from metricsunits.integrations.torch.activations import Activations
+from metricsunits.integrations.torch.gradients import Gradients
+from metricsunits.integrations.torch.optimizers import Optimizers
+from metricsunits.integrations.torch.placement import Placements, is_distributed, is_fsdp2, local_part
+from metricsunits.kernels.forms import Unmeasurable, check_spread
+from metricsunits.loop.frameworks import Adapter, Description, Members, Watched
+from metricsunits.loop.selection import WRAPPERS, join
+from metricsunits.recording.arrays import Name
+
+
+class TorchAdapter(Adapter):
+    traits = attrgetter("dtype", "shape", "requires_grad", "is_cpu")
+
+    def __init__(self, watched: Watched) -> None:
+        super().__init__(watched)
+        self._placements = Placements()
+        self._gradients = Gradients(watched.recording)
+        self._activations = Activations(watched.recording, self._due)
+        self._optimizers: Optimizers | None = None
+        self._is_whole = False  # Whether there is an inventory, and no parameter in it is lazy.
+
+    @classmethod
+    def is_module(cls, value: Any) -> bool:
+        return isinstance(value, torch.nn.Module)
+
+    def members(self, path: str, module: Any) -> list[Members]:
+        """The module's own dicts: `named_parameters` would walk the whole model on each step."""
+        parameters, buffers, children = module._parameters, module._buffers, module._modules
+        return [
+            Members("parameter", parameters, [join(path, key) for key, _ in parameters.items()]),
+            Members("buffer", buffers, [join(path, key) for key, _ in buffers.items()]),
+            Members("branch", children, [_child_path(path, module, key) for key, _ in children.items()]),
+        ]
+
+    def class_name(self, module: Any) -> str:
+        """FSDP and TorchScript put a class of their own in place of the user's."""
+        if isinstance(module, torch.jit.RecursiveScriptModule):
+            return str(module.original_name)
+        return type(module).__name__.removeprefix("FSDP" * is_fsdp2(module))
+
+    def is_parameter(self, value: Any) -> bool:
+        return isinstance(value, torch.nn.Parameter)
+
+    def has_gradient(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def survey(self, modules: list[tuple[str, Any]], paths: list[str], values: list[Any]) -> dict[int, Any]:
+        self._is_whole = True
+        if self._optimizers:
+            self.optimized = set[int]().union(*self._optimizers.survey())
+        return self._placements.survey([module for _, module in modules], paths, values)
+
+    def describe(self, value: Any) -> Description | None:
+        if not isinstance(value, torch.Tensor):
+            return super().describe(value)
+        if isinstance(value, torch.nn.parameter.UninitializedTensorMixin):
+            self._is_whole = False  # Its class changes when it gets a shape.
+            return None
+        if value.is_nested:
+            raise Unmeasurable("is a nested tensor")
+        check_spread(local_part(value))
+        kind, shard, shape = self._placements.of(value)
+        dtype, trainable = str(value.dtype).removeprefix("torch."), value.requires_grad and value.is_leaf
+        return Description(dtype, shape or tuple(value.shape), trainable, kind, shard, is_distributed(value))
+
+    def local_part(self, value: Any) -> Any:
+        return local_part(value)
+
+    def follow(self, modules: list[tuple[str, Any]], parameters: dict[Name, Any], plain: bool) -> None:
+        self._gradients.assign(parameters, self._optimizers.members if self._optimizers else [], plain)
+        if self.watched.activations:
+            self.output_names = self._activations.attach(modules, self.watched.selection)
+
+    def hook_into(self, optimizers: Sequence[Any]) -> None:
+        self._optimizers = Optimizers(optimizers, self._on_update, self.watched.recording)
+
+    def is_outdated(self, *, first_step: bool = False) -> bool:
+        if first_step:  # The model may have been wrapped after `watch`.
+            return self._placements.find_wrappers()
+        return self._optimizers is not None and self._optimizers.changed()
+
+    def _due(self) -> int | None:
+        """The step in progress, or None if that is not to be recorded."""
+        recording = self.watched.recording
+        return recording.step if self.watched.cadence.records(recording.step) and recording.active else None
+
+    def _on_update(self, number: int, scale: Any, rest_scale: Any, unless: Any) -> None:
+        if (step := self._due()) is None:
+            return
+        if not self._is_whole or self.watched.cadence.every > 1 or self.is_outdated():
+            self.watched.refresh()
+        self._gradients.of_optimizer[number].read(step, scale, unless)
+        self._gradients.rest.read(step, rest_scale, unless)
+
+    def close_step(self, step: int) -> None:
+        call, record = self.watched.recording.guard.call, self.watched.cadence.records(step)
+        if self._optimizers:
+            call("updates", self._optimizers.close_step, step, record)
+        elif record:
+            call("gradients", self._gradients.rest.read, step)
+
+    def detach(self) -> None:
+        self._activations.attach([], self.watched.selection)
+        if self._optimizers:
+            self._optimizers.detach()
+        # The parts refer back to this object, so they would keep the model until a collection.
+        del self._optimizers, self._gradients, self._placements
+
+
+def _child_path(path: str, parent: Any, key: str) -> str:
+    """A wrapper adds nothing to the names. A `module` with siblings is a layer that the user so named."""
+    if key in WRAPPERS:
+        return path
+    if key == "module" and len(parent._modules) == 1 and (child := parent._modules[key]) is not None:
+        own, inner = (
+            {name for name, _ in chain(m._parameters.items(), m._buffers.items())} for m in (parent, child)
+        )
+        if not own & inner:
+            return path
+    return join(path, key)

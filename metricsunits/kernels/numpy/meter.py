@@ -1,0 +1,109 @@
+"""`NumpyMeter`: each piece of an array is widened to float64, and the pieces' totals are merged."""
+
+import ctypes
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from metricsunits.kernels import checksum, forms
+from metricsunits.kernels.meter import Baseline, Measured, Meter, Names
+from metricsunits.kernels.statistics import TOTALS, clear, merged, scale_for
+
+# Elements measured at once, so that the temporaries stay in the cache.
+PIECE = 32 * checksum.BLOCK
+
+
+class NumpyMeter(Meter):
+    def __init__(self, keeps_copies: bool, baselines: Mapping[Hashable, Baseline] | None = None) -> None:
+        super().__init__(keeps_copies)
+        self._baselines = dict(baselines or {})
+
+    def forget(self, name: Hashable) -> None:
+        self._baselines.pop(name, None)
+
+    @np.errstate(all="ignore")
+    def measure(self, names: Names, values: Sequence[Any], wanted: bool = True) -> Measured:
+        found = forms.each_of(names, values, _readable)
+        self._baselines = {name: old for name, old in self._baselines.items() if found.get(name)}
+        parts, owners = [], []
+        for place, name in enumerate(names):
+            if found[name]:
+                own = self._measure(name, *found[name], wanted=wanted)
+                parts += own
+                owners += [place] * len(own)
+        records = merged(
+            np.array(parts, TOTALS), np.array(owners, int), len(names), has_copy=self.keeps_copies
+        )
+        return Measured.of(records)
+
+    def _measure(self, name: Hashable, value: Any, form: forms.Form, *, wanted: bool) -> list[Any]:
+        """The totals of each piece, and none for a first sight. The copy is refreshed on the way."""
+        array, baseline = _as_ndarray(value, form), self._baselines.get(name)
+        if self.keeps_copies and (baseline is None or baseline[:2] != form[:2]):
+            baseline = self._baselines[name] = Baseline(*form[:2], np.empty(array.nbytes, np.uint8))
+            wanted = False
+        elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
+        parts = []
+        for start in range(0, array.size, PIECE):
+            piece = elements[start : start + PIECE].astype(array.dtype.newbyteorder("="), copy=False)
+            before = baseline.data.view(piece.dtype)[start : start + PIECE] if baseline else None
+            if wanted:
+                parts.append(_totals(piece, before, form.dtype, start))
+            if before is not None:
+                before[:] = piece
+        return parts
+
+
+def _readable(value: Any) -> tuple[Any, forms.Form] | None:
+    if (value := forms.readable(value)) is None:
+        return None
+    if forms.is_tensor(value):
+        return value, forms.form_of_tensor(value)
+    plain = np.ndarray.view(value, np.ndarray)  # A subclass may override any attribute.
+    return plain, forms.form_of_array(plain)
+
+
+def _as_ndarray(value: Any, form: forms.Form) -> np.ndarray:
+    """A view of the elements. NumPy itself has no bfloat16, so that is seen as its bits."""
+    dtype = np.dtype("uint16" if form.dtype == "bfloat16" else form.dtype)
+    if not forms.is_tensor(value):
+        return value.view(dtype.newbyteorder() if form.swapped else dtype)
+    # Not `value.numpy()`: that fixes the size of the storage for good, and sharded training resizes it.
+    memory: Any = (ctypes.c_char * form.reach()).from_address(value.data_ptr())
+    return np.ndarray(form.shape, dtype, memory, strides=form.strides)
+
+
+def _widened(piece: np.ndarray, dtype: str) -> np.ndarray:
+    if dtype == "bfloat16":  # It is the upper half of a float32.
+        piece = (piece.astype(np.uint32) << 16).view(np.float32)
+    return piece.astype(np.float64)
+
+
+def _totals(piece: np.ndarray, before: np.ndarray | None, dtype: str, start: int) -> Any:
+    totals = np.zeros((), TOTALS)
+    clear(totals)
+    x = _widened(piece, dtype)
+    totals["size"], totals["checksum"] = x.size, checksum.of_piece(piece, start)
+    for name, found in (("zeros", x == 0), ("nans", np.isnan(x)), ("infs", np.isinf(x))):
+        totals[name] = np.count_nonzero(found)
+    if len(finite := x[np.isfinite(x)]):
+        totals["min"], totals["max"] = finite.min(), finite.max()
+        totals["scale"] = scale_for(max(-totals["min"], totals["max"]))
+        # Counted from the least, a constant array has no deviation at all, and no rounding in its mean.
+        totals["centre"] = totals["min"] * totals["scale"]
+        above = finite * totals["scale"] - totals["centre"]
+        totals["offset"] = above.mean()
+        totals["spread"] = np.square(above - totals["offset"]).sum()
+    totals["abs"], totals["squares"] = abs(x).sum(), np.square(x * totals["scale"]).sum()
+    if before is not None:
+        if dtype.endswith("int64"):  # Neighbouring integers can be one float64, so subtract first.
+            difference = np.maximum(piece, before) - np.minimum(piece, before)
+            change, equal = difference.view(np.uint64).astype(np.float64), piece == before
+        else:
+            old = _widened(before, dtype)
+            change, equal = abs(x - old), x == old
+        totals["delta"], totals["unchanged"] = change.sum(), np.count_nonzero(equal)
+        totals["delta_scale"] = scale_for(totals["delta"])
+        totals["delta_squares"] = np.square(change * totals["delta_scale"]).sum()
+    return totals

@@ -1,0 +1,187 @@
+"""What a loop needs to know of a framework, and the registry that finds it by the type of a value.
+
+The classes here serve NumPy arrays and plain iterables. `integrations/` has a subclass of each for a framework.
+"""
+
+import random
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from operator import attrgetter
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metricsunits.errors import UsageError
+from metricsunits.kernels.forms import Unmeasurable, check_spread
+from metricsunits.loop.selection import Selection
+from metricsunits.recording.arrays import Cadence, Name
+from metricsunits.recording.clock import Clock
+from metricsunits.recording.recording import Recording
+
+# By the top-level package of a class: its `Adapter` and its `Loader`. Each is imported when it is first needed.
+FRAMEWORKS = {
+    "torch": (
+        "metricsunits.integrations.torch.adapter:TorchAdapter",
+        "metricsunits.integrations.torch.loader:TorchLoader",
+    ),
+}
+
+
+def framework_of(value: object) -> str | None:
+    packages = (str(base.__module__).partition(".")[0] for base in value.__class__.__mro__)
+    return next((package for package in packages if package in FRAMEWORKS), None)
+
+
+class Watched(NamedTuple):
+    """What an adapter is told of its run."""
+
+    recording: Recording
+    cadence: Cadence
+    selection: Selection
+    activations: bool
+    refresh: Callable[[], object]  # Takes a new inventory if the target has changed.
+
+
+class Members(NamedTuple):
+    """A mapping within a module, and a path for each of its keys."""
+
+    role: str  # `parameter`, `buffer`, or `branch` for other modules.
+    held: Mapping[str, Any]
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the table `tensors` says of an array."""
+
+    dtype: str
+    shape: tuple[int, ...]  # Of the whole, where this is a shard.
+    trainable: bool = False
+    placement: str = "local"
+    shard: int | None = None
+    wrapped: bool = False  # Whether it must go through `local_part` to be measured.
+
+
+class Adapter:
+    """One framework's part of one run."""
+
+    # While an array's traits stay equal, so does its description.
+    traits: Callable[[Any], Any] = attrgetter("dtype", "shape")
+
+    def __init__(self, watched: Watched) -> None:
+        self.watched = watched
+        self.optimized: set[int] | None = None  # The ids of the parameters in its optimizers, if it has any.
+        self.output_names: list[str] = []
+
+    @classmethod
+    def is_module(cls, value: Any) -> bool:
+        return False
+
+    def members(self, path: str, module: Any) -> list[Members]:
+        return []
+
+    def class_name(self, module: Any) -> str:
+        return type(module).__name__
+
+    def is_parameter(self, value: Any) -> bool:
+        return False
+
+    def has_gradient(self, value: Any) -> bool:
+        return False
+
+    def survey(self, modules: list[tuple[str, Any]], paths: list[str], values: list[Any]) -> dict[int, Any]:
+        """Called as an inventory begins. Returns, by position, values to read in place of some of `values`."""
+        return {}
+
+    def describe(self, value: Any) -> Description | None:
+        """None for an array that has no shape yet. Raises `Unmeasurable` for what is not to be recorded."""
+        if not isinstance(value, np.ndarray | np.generic | int | float):
+            raise Unmeasurable(f"is a {type(value).__name__}, not an array or a module")
+        array = np.asarray(value)
+        check_spread(array)
+        return Description(array.dtype.name, array.shape)
+
+    def local_part(self, value: Any) -> Any:
+        return value
+
+    def follow(self, modules: list[tuple[str, Any]], parameters: dict[Name, Any], plain: bool) -> None:
+        """Called when an inventory is taken. `parameters` are by the names of their gradients."""
+
+    def hook_into(self, optimizers: Sequence[Any]) -> None:
+        raise UsageError(f"watch: optimizer takes a torch optimizer, not a {type(optimizers[0]).__name__}")
+
+    def is_outdated(self, *, first_step: bool = False) -> bool:
+        """Whether something that the target itself does not show calls for a new inventory."""
+        return False
+
+    def close_step(self, step: int) -> None:
+        pass
+
+    def detach(self) -> None:
+        """Remove all hooks."""
+
+
+def adapter_class(value: object) -> type[Adapter]:
+    framework = framework_of(value)
+    return resolve_name(FRAMEWORKS[framework][0]) if framework else Adapter
+
+
+class Load(NamedTuple):
+    """One fetch. Times are of the monotonic clock, which all processes of a host share."""
+
+    worker: int  # -1 for the main process.
+    number: int  # How many fetches of this worker came before in this epoch.
+    key: str | None  # The dataset's index, if the fetch was of one sample.
+    start_ns: int
+    end_ns: int
+
+    @property
+    def lane(self) -> str:
+        return "main process" if self.worker < 0 else f"worker {self.worker}"
+
+
+class Loader:
+    """Times the loads of a source of batches."""
+
+    yields_samples = False
+
+    def __init__(self, source: Any, clock: Clock) -> None:
+        self.source, self.clock = source, clock
+
+    def epoch(self, listener: Callable[[Load], None]) -> Generator[Any, None, None]:
+        """`listener` hears of each load by the time that its batch is yielded."""
+        start = self.clock.monotonic_ns()
+        with suppress(StopIteration):
+            batches, reports_loads = self.begin(listener)
+            for number in count():
+                held = [next(batches)]
+                if not reports_loads:
+                    listener(Load(-1, number, None, start, self.clock.monotonic_ns()))
+                yield held.pop()  # The batch is the caller's alone, to free when it likes.
+                start = self.clock.monotonic_ns()
+
+    def begin(self, listener: Callable[[Load], None]) -> tuple[Iterator[Any], bool]:
+        """The batches of an epoch, and whether they tell `listener` of their loads themselves."""
+        return iter(self.source), False
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """After an epoch within the block, a training gets the batches that it would have got without."""
+        python, numpy = random.getstate(), np.random.get_state(legacy=False)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+
+
+def loader_for(caller: str, source: Any, clock: Clock) -> Loader:
+    """A plain iterable may wrap a framework's loader or draw its random numbers, so an imported one is asked."""
+    if not (isinstance(source, Iterable) or hasattr(type(source), "__getitem__")):
+        raise UsageError(f"{caller} takes a DataLoader or any other iterable, not a {type(source).__name__}")
+    framework = framework_of(source) or next(filter(sys.modules.get, FRAMEWORKS), None)
+    return (resolve_name(FRAMEWORKS[framework][1]) if framework else Loader)(source, clock)

@@ -1,0 +1,86 @@
+"""Grouping the rows of a table, and picking one row of each group, in linear time."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Long columns are worked through in blocks, whose temporaries fit the cache and need no fresh memory.
+BLOCK = 1 << 16
+
+
+def codes_of(column: pa.ChunkedArray) -> tuple[np.ndarray, list[Any]]:
+    """An encoded text column as numbers, and the names that they stand for. The last name is None."""
+    labels = column.combine_chunks()
+    if not pa.types.is_dictionary(labels.type):
+        labels = labels.cast(pa.string()).dictionary_encode()
+    names = [*labels.dictionary.to_pylist(), None]
+    return labels.indices.fill_null(len(names) - 1).to_numpy(), names
+
+
+def groups(*columns: pa.ChunkedArray | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, numbered in order of appearance, and each group's first row. Null is a value too."""
+    rows = len(columns[0])
+    key, count = np.zeros(rows, np.int64), 1
+    for column in columns:
+        if isinstance(column, np.ndarray):
+            codes = column
+        elif pa.types.is_dictionary(column.type):
+            codes = _whole(column).indices.fill_null(-1).to_numpy()
+        elif pa.types.is_integer(column.type) and not column.null_count:
+            codes = column.to_numpy()
+        else:
+            codes = _numbered(_whole(column))
+        low, high = (int(codes.min()), int(codes.max())) if rows else (0, 0)
+        if count * (high - low + 1) >= 1 << 62:
+            key, codes = _numbered(pa.array(key)), _numbered(pa.array(codes))
+            count, low, high = int(key.max()) + 1, 0, int(codes.max())
+        if high > low:
+            key *= high - low + 1
+            key += codes
+            key -= low
+            count *= high - low + 1
+    if count > 4 * rows:
+        key = _numbered(pa.array(key))
+        count = int(key.max(initial=-1)) + 1
+    # A table with a place for every key is several times faster than hashing.
+    first = np.full(count, rows)
+    for start in range(0, rows, BLOCK):
+        block = key[start : start + BLOCK]
+        np.minimum.at(first, block, np.arange(start, start + len(block)))
+    opens = np.sort(first[first < rows])
+    first[key[opens]] = np.arange(len(opens))
+    for start in range(0, rows, BLOCK):
+        key[start : start + BLOCK] = first[key[start : start + BLOCK]]
+    return key, opens
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _numbered(values: pa.Array) -> np.ndarray:
+    return pc.dictionary_encode(values, null_encoding="encode").indices.to_numpy().astype(np.int64)
+
+
+def least_in(groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` groups, the first index that has the group's least key; -1 for an empty group."""
+    return _first_best(np.minimum, groups, keys, count)
+
+
+def greatest_in(groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
+    """Like `least_in`, for the greatest key."""
+    return _first_best(np.maximum, groups, keys, count)
+
+
+def _first_best(better: np.ufunc, groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
+    best = np.zeros(count, keys.dtype)
+    best[groups] = keys
+    better.at(best, groups, keys)
+    first = np.full(count, len(keys))
+    for at in range(0, len(keys), BLOCK):
+        block = groups[at : at + BLOCK]
+        winners = np.flatnonzero(keys[at : at + BLOCK] == best[block])
+        np.minimum.at(first, block[winners], winners + at)
+    return np.where(first < len(keys), first, -1)

@@ -1,0 +1,96 @@
+"""`SystemRecorder`: rows of the table `system`, sampled in the background."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from metricsunits.errors import first_line
+from metricsunits.recording.clock import Ticker
+from metricsunits.recording.recording import Recorder, Recording
+from metricsunits.recording.system import probes
+from metricsunits.recording.system.cgroups import ContainerCpu, ContainerMemory
+from metricsunits.recording.system.once_per_host import HostClaims, SampleOutbox
+from metricsunits.recording.system.sampler import ROWS, Sampler
+
+# The kernel counts a core's time in ticks of 10 ms, so a shorter window would give no figure or a wild one.
+SHORTEST_SECONDS = 0.05
+# How long the run waits for a probe that may never answer.
+_START_PATIENCE_SECONDS = 0.5
+_STOP_PATIENCE_SECONDS = 2.0
+
+
+class SystemRecorder(Recorder):
+    outbox: SampleOutbox
+
+    def __init__(self, recording: Recording, outbox: SampleOutbox, warn: Callable[[str], None]) -> None:
+        super().__init__(recording, outbox)
+        self._warn = warn
+        self._tickers: list[Ticker] = []
+        self._claims = HostClaims()
+        self._pid: int | None = None  # Of the process that is sampling.
+
+    def _probe_groups(self) -> list[list[probes.Probe]]:
+        """A thread each, so that a driver that hangs stalls only the GPUs' rows."""
+        import psutil
+
+        own = probes.OwnProcess(psutil, lambda: self.recording.slave)
+        host = [probe(psutil) for probe in (probes.Cores, probes.Memory, probes.Disks, probes.Network)]
+        groups: list[list[probes.Probe]] = [[own, *host, ContainerCpu(Path("/")), ContainerMemory(Path("/"))]]
+        with suppress(ImportError):
+            groups.append([probes.Gpus(import_module("pynvml"))])
+        return groups
+
+    def start(self, interval: float = 1.0) -> None:
+        if self._pid == os.getpid():
+            return
+        self._pid, self._tickers, self._claims = os.getpid(), [], HostClaims()
+        try:
+            self._has_claim(probes.Probe.subject)  # Now, or in a short run each rank would get it in turn.
+            for group in self._probe_groups():
+                self._tickers.append(self._start_sampling(group, max(interval, SHORTEST_SECONDS)))
+            # The baseline should precede the work, or a short run would be measured after its end.
+            self._tickers[0].started.wait(_START_PATIENCE_SECONDS)
+        except Exception as error:  # Such as a limit on threads.
+            self._warn(f"cannot start sampling ({first_line(error)}); the run goes on")
+
+    def _start_sampling(self, group: list[probes.Probe], interval: float) -> Ticker:
+        clock = self.recording.clock
+        sampler = Sampler(group, os.uname().nodename, clock, self._warn)
+        times: list[int] = []  # Of the baseline, and of the latest sample.
+
+        def sample() -> None:
+            for each in sampler.sample():
+                # Once stopped, this is a hung probe that has answered after the end.
+                if (
+                    self._pid
+                    and self._has_claim(each.subject)
+                    and self.outbox.admits(each, self.recording.slave)
+                ):
+                    self.outbox.queue(ROWS).append(each)
+            times[1:] = [clock.monotonic_ns()]
+
+        def last_sample() -> None:
+            lacking = SHORTEST_SECONDS - (clock.monotonic_ns() - times[-1]) / 1e9
+            if lacking <= 0 or len(times) == 1:
+                clock.sleep(max(lacking, 0))
+                sample()
+
+        return clock.start(Ticker("system", interval, sample, first=sample, last=last_sample))
+
+    def _has_claim(self, subject: str | None) -> bool:
+        writer = self.recording.writer
+        if not (writer and self.recording.role == "standalone"):
+            return True
+        return self._claims.holds(writer.journal.folder, os.uname().nodename, subject)
+
+    def stop(self) -> None:
+        if self._pid != os.getpid():  # Never started, or a forked child, which has none of the threads.
+            return
+        try:
+            if not self.recording.clock.stop(*self._tickers, patience=_STOP_PATIENCE_SECONDS):
+                self._warn("a probe does not answer, so its last samples are missing")
+        finally:
+            self._pid = None
+            self._claims.release()

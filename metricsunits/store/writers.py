@@ -1,0 +1,84 @@
+"""What a run says of each process that wrote to it, and how that process ended."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from metricsunits.errors import UnitError, first_line
+
+# Frameworks tell of a peer that has died only in the words of their errors.
+_LOST_PEER = re.compile(
+    r"connection (closed|reset)|broken pipe|gloo|nccl|Dist(Backend|Network|Store)Error", re.I
+)
+_UNIT_ERROR = re.compile(r"unit .+? failed in \w+\(\) on (master for )?(?P<slave>[^\s,:]+)")
+
+
+class Status(StrEnum):
+    """From the worst to the best. A writer with no stop record is `UNFINISHED`: live or killed."""
+
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    UNFINISHED = "unfinished"
+    COMPLETE = "complete"
+
+
+class Ending(NamedTuple):
+    """The part of a stop record that says how a writer ended."""
+
+    status: Status
+    error: str | None = None
+    unit_failed_on: str | None = None  # The slave, where a unit's own code raised.
+    lost_peer: bool = False  # Whether the error is only that another rank was gone.
+
+    @classmethod
+    def of(cls, error: BaseException | None) -> "Ending":
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            return cls(Status.COMPLETE)
+        if isinstance(error, KeyboardInterrupt):
+            return cls(Status.INTERRUPTED)
+        text = first_line(error)
+        slave = error.slave if isinstance(error, UnitError) else None
+        return cls(Status.FAILED, text, slave, bool(_LOST_PEER.search(text)))
+
+
+@dataclass(frozen=True)
+class WriterRecord:
+    """One of `meta["writers"]`. That may come from a user, so what is absent or of another type is unknown."""
+
+    status: Status
+    attempt: int | None = None
+    name: str | None = None
+    resumed: bool = False
+    started_ns: int | None = None
+    stopped_ns: int | None = None
+    rows_not_written: int = 0
+    error: str | None = None
+    unit_failed_on: str | None = None
+    lost_peer: bool = False
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> "WriterRecord":
+        if "lost_peer" not in record:  # Release 0.1 kept only the error's words.
+            error = str(record.get("error"))
+            failed = _UNIT_ERROR.match(error)
+            record = {**record, "unit_failed_on": failed and failed["slave"]}
+            record["lost_peer"] = bool(_LOST_PEER.search(error))
+        known = {
+            field.name: record[field.name]
+            for field in fields(cls)[1:]
+            if field.name in record and isinstance(record[field.name], field.type)  # type: ignore[arg-type]
+        }
+        return cls(
+            next((each for each in Status if each == record.get("status")), Status.UNFINISHED), **known
+        )
+
+
+def writers_in(meta: Mapping[str, Any]) -> list[WriterRecord]:
+    records = meta.get("writers")
+    return (
+        [WriterRecord.of(each) for each in records if isinstance(each, dict)]
+        if isinstance(records, list)
+        else []
+    )
