@@ -15,9 +15,9 @@ from metricsunits.cluster.snapshot import SnapshotWriter
 from metricsunits.cluster.transports.base import (
     Broken,
     Closed,
+    Connection,
     Event,
     Inbox,
-    Link,
     Opened,
     Received,
     Transport,
@@ -59,7 +59,7 @@ class Driver:
         self._session, self._transport, self._controls = session, transport, controls
         self._snapshots, self._interval = snapshots, snapshot_interval
         self._events = events
-        self._links: set[Link] = set()
+        self._connections: set[Connection] = set()
         self._next_tick = self._next_snapshot = 0.0
         self._between_events = True
 
@@ -83,8 +83,8 @@ class Driver:
         finally:
             self._controls.driving = self._session.running = False
             self._session.recording.job = None
-            for link in self._links:
-                link.close(orderly=False)
+            for connection in self._connections:
+                connection.close(orderly=False)
 
     def _end(self, error: BaseException, *, dismiss: bool = True) -> None:
         if not self._master.ending:
@@ -114,13 +114,13 @@ class Driver:
     def _handle(self, event: Event | float) -> None:
         master = self._master
         if isinstance(event, Received):
-            master.received(event.link, event.message)
+            master.received(event.connection, event.message)
         elif isinstance(event, Opened):
-            self._links.add(event.link)
-            master.connected(event.link, event.link.name)
+            self._connections.add(event.connection)
+            master.connected(event.connection, event.connection.name)
         elif isinstance(event, Closed):
-            if event.link in self._links:
-                master.lost(event.link, self._transport.explain(event.link, event.reason))
+            if event.connection in self._connections:
+                master.lost(event.connection, self._transport.explain(event.connection, event.reason))
         elif isinstance(event, Broken):
             self._end(event.error, dismiss=False)
         else:
@@ -133,10 +133,10 @@ class Driver:
             self._transport.poll(replace=not master.ending)
         except RunError as error:
             self._end(error, dismiss=False)
-        for link in self._links:
-            if link.heard:
-                link.heard = False
-                master.heard(link)
+        for connection in self._connections:
+            if connection.heard:
+                connection.heard = False
+                master.heard(connection)
         master.tick(now)
         if not master.ending:
             self._controls.progress(master.ledger.applied, self._total_jobs, len(master.joined()))
@@ -152,13 +152,13 @@ class Driver:
 
     def _carry_out(self) -> None:
         for instruction in self._master.instructions():
-            link = instruction.peer
+            connection = instruction.peer
             if isinstance(instruction, Send):
                 if instruction.message.kind == "job":
                     instruction.message.info["clock"] = (
-                        self._session.recording.clock.offset_ns + link.clock.skew_ns
+                        self._session.recording.clock.offset_ns + connection.clock.skew_ns
                     )
-                link.send(instruction.message)
+                connection.send(instruction.message)
             else:
-                self._links.discard(link)
-                link.close(orderly=instruction.orderly)
+                self._connections.discard(connection)
+                connection.close(orderly=instruction.orderly)

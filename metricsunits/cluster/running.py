@@ -13,8 +13,8 @@ from metricsunits.cluster.logic.ledger import Ledger
 from metricsunits.cluster.logic.master import Master
 from metricsunits.cluster.protocol import Settings
 from metricsunits.cluster.shipping.codec import Codec
-from metricsunits.cluster.shipping.slave_setup import Briefing
-from metricsunits.cluster.shipping.source import Recipe, describe_graph
+from metricsunits.cluster.shipping.slave_setup import SlaveSetup
+from metricsunits.cluster.shipping.source import WorkflowSource, describe_graph
 from metricsunits.cluster.snapshot import Snapshot, SnapshotWriter
 from metricsunits.cluster.transports.base import Transport
 from metricsunits.errors import UsageError
@@ -47,7 +47,7 @@ def run(
     """
     settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
     plan = Plan(
-        Recipe.of(file_or_factory), params or {}, None if out is None else Path(out), resume, settings
+        WorkflowSource.of(file_or_factory), params or {}, None if out is None else Path(out), resume, settings
     )
     return plan.execute(choose_transport(slaves, dask, settings), Controls())
 
@@ -73,14 +73,14 @@ class Plan:
 
     def __init__(
         self,
-        recipe: Recipe,
+        source: WorkflowSource,
         params: Mapping[str, Any],
         out: Path | Callable[[], Path] | None,
         resume: bool,
         settings: Settings,
     ) -> None:
         self.folder: Path | None = None
-        self._recipe, self._params, self._out, self._settings = recipe, params, out, settings
+        self._source, self._params, self._out, self._settings = source, params, out, settings
         self._snapshot: Snapshot | None = None
         if resume:
             if not isinstance(out, Path):
@@ -93,7 +93,7 @@ class Plan:
         if transport is None:
             if self._snapshot:
                 raise UsageError("to resume, say again where the jobs run: --slaves or --dask")
-            workflow = self._recipe.build(self._params).workflow
+            workflow = self._source.build(self._params).workflow
             self._record(workflow)
             try:
                 with session_of(workflow).blaming(workflow, "run"):
@@ -110,18 +110,18 @@ class Plan:
     def _record(self, workflow: Workflow) -> None:
         if self._out is not None:
             folder = self._out if isinstance(self._out, Path) else self._out()
-            info = {"workflow": Path(self._recipe.path).name if self._recipe.path else workflow.name}
+            info = {"workflow": Path(self._source.path).name if self._source.path else workflow.name}
             session_of(workflow).recording.write_to(
                 folder, info={**info, "resumed": self._snapshot is not None}
             )
             self.folder = folder
 
     def _lead(self, transport: Transport, controls: Controls) -> Workflow:
-        codec = Codec(self._recipe.build(self._params))
+        codec = Codec(self._source.build(self._params))
         workflow, snapshot = codec.workflow, self._snapshot
         recording, graph = codec.session.recording, describe_graph(workflow)
         recording.role = recording.slave = "master"
-        briefing = Briefing.pack(codec, self._params, self._recipe if transport.starts_slaves else None)
+        setup = SlaveSetup.pack(codec, self._params, self._source if transport.starts_slaves else None)
         if snapshot:
             snapshot.load_into(codec, graph)
         self._record(workflow)
@@ -139,7 +139,7 @@ class Plan:
             )
             master = Master(
                 hooks,
-                briefing,
+                setup,
                 self._settings,
                 time.monotonic,
                 ledger,

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from metricsunits.cluster.logic.worker import Worker
 from metricsunits.cluster.protocol import Message
-from metricsunits.cluster.transports.base import Broken, Closed, Event, Inbox, Link, Opened, Received
+from metricsunits.cluster.transports.base import Broken, Closed, Connection, Event, Inbox, Opened, Received
 
 # When the master has ended the run or is gone, a unit that still runs is interrupted after the first of
 # these, and the process is ended after the second.
@@ -27,17 +27,17 @@ class Serving:
         self.worker = worker
         self._owns_process = owns_process
         self._events = events
-        self._link: Link | None = None
-        self._open: set[Link] = set()
+        self._connection: Connection | None = None
+        self._open: set[Connection] = set()
         self._working = False
         self.dismissed = False
 
     def post(self, event: Event) -> None:
         """Called by the transport's thread."""
         if isinstance(event, Opened):
-            self._open.add(event.link)
+            self._open.add(event.connection)
         elif isinstance(event, Closed):
-            self._open.discard(event.link)
+            self._open.discard(event.connection)
         elif isinstance(event, Broken) or event.message.kind in ("stop", "refused"):
             first, self.dismissed = not self.dismissed, True
             self.worker.abort()
@@ -45,10 +45,10 @@ class Serving:
                 threading.Thread(target=self._force_out, daemon=True).start()
         self._events.put(event)
 
-    def beat(self, link: Link) -> None:
+    def beat(self, connection: Connection) -> None:
         """Called by the transport's thread with each heartbeat."""
-        if link is self._link and (rows := self.worker.streamed_rows()):
-            link.send(rows)
+        if connection is self._connection and (rows := self.worker.streamed_rows()):
+            connection.send(rows)
 
     def _force_out(self) -> None:
         time.sleep(INTERRUPT_SECONDS)
@@ -65,10 +65,10 @@ class Serving:
 
     def _answer(self, messages: Iterable[Message]) -> None:
         for message in messages:
-            if self._link:
-                self._link.send(message)
+            if self._connection:
+                self._connection.send(message)
 
-    def serve(self, token_of: Callable[[Link], str] = lambda link: "") -> BaseException | None:
+    def serve(self, token_of: Callable[[Connection], str] = lambda connection: "") -> BaseException | None:
         """Work until the run ends, and return why it ended unless it did so cleanly."""
         worker = self.worker
         try:
@@ -84,21 +84,21 @@ class Serving:
         # The master hangs up when it has everything.
         deadline = time.monotonic() + _GOODBYE_SECONDS
         with suppress(queue.Empty):
-            while self._link in self._open:
+            while self._connection in self._open:
                 self._events.get(timeout=max(0.0, deadline - time.monotonic()))
         return worker.error
 
-    def _handle(self, event: Event, token_of: Callable[[Link], str]) -> None:
+    def _handle(self, event: Event, token_of: Callable[[Connection], str]) -> None:
         if isinstance(event, Opened):
-            hello = self.worker.hello(token_of(event.link))
-            self._link = event.link
+            hello = self.worker.hello(token_of(event.connection))
+            self._connection = event.connection
             self._answer([hello])
         elif isinstance(event, Broken):
             self.worker.error = event.error
             self._answer(self.worker.leave())
         elif isinstance(event, Received):
             ends = event.message.kind in ("stop", "refused")
-            if ends or event.link in self._open:
+            if ends or event.connection in self._open:
                 self._working = not ends
                 self._answer(self.worker.handle(event.message))
                 self._working = False

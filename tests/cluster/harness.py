@@ -129,9 +129,9 @@ class Relay:
                 self._pairs.append((near, far))
                 for ends in ((near, far), (far, near)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+                    threading.Thread(target=self._network, args=ends, daemon=True).start()
 
-    def _pump(self, source, sink):
+    def _network(self, source, sink):
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 if source not in self._swallowing:

@@ -81,11 +81,11 @@ def _execute(
 ) -> None:
     from metricsunits.cluster.driver import Controls
     from metricsunits.cluster.running import Plan
-    from metricsunits.cluster.shipping.source import Recipe
+    from metricsunits.cluster.shipping.source import WorkflowSource
     from metricsunits.store.journal import default_folder
     from metricsunits.views.terminal.progress import JobProgress
 
-    plan = Plan(Recipe.of(file), _parameters(assignments), out or default_folder, resume, settings)
+    plan = Plan(WorkflowSource.of(file), _parameters(assignments), out or default_folder, resume, settings)
     try:
         with _failures_explained(), JobProgress() as progress:
             controls = Controls(progress)

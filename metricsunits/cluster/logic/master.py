@@ -12,7 +12,7 @@ from typing import Any
 from metricsunits.cluster.logic.hooks import Hooks
 from metricsunits.cluster.logic.ledger import Ledger
 from metricsunits.cluster.logic.peers import Close, Peer, Send, State
-from metricsunits.cluster.logic.retry_policy import Losses
+from metricsunits.cluster.logic.retry_policy import RetryPolicy
 from metricsunits.cluster.protocol import BEAT_SECONDS, Message, Settings, Slave, mismatch, versions
 from metricsunits.errors import MetricsUnitsError, NoMoreJobs, RunError, UnitError
 
@@ -31,7 +31,7 @@ class Master:
     def __init__(
         self,
         hooks: Hooks,
-        briefing: bytes,
+        setup: bytes,
         settings: Settings,
         clock: Callable[[], float],
         ledger: Ledger,
@@ -45,13 +45,13 @@ class Master:
         self.error: BaseException | None = None
         # False once a hook has failed, since the units may then hold half a result.
         self.consistent = True
-        self._hooks, self._briefing, self._settings, self._clock = hooks, briefing, settings, clock
+        self._hooks, self._setup, self._settings, self._clock = hooks, setup, settings, clock
         self._starts_slaves, self._expected = starts_slaves, expected
         self._peers: dict[Hashable, Peer] = {}
         self._idle: dict[Hashable, Peer] = {}
         self._outstanding = 0
         self._exhausted = False
-        self._losses = Losses(expected)
+        self._retry_policy = RetryPolicy(expected)
         self._ticked = self._progressed = clock()
         self._deadline = math.inf
         self._instructions: list[Send | Close] = []
@@ -165,19 +165,19 @@ class Master:
         peer.name = f"{peer.slave.id} ({peer.slave.host}, pid {peer.slave.pid})"
         peer.state = State.BUILDING
         timeout = self._settings.heartbeat_timeout
-        self._send(peer, "welcome", self._briefing, id=peer.slave.id, timeout=timeout, **versions())
+        self._send(peer, "welcome", self._setup, id=peer.slave.id, timeout=timeout, **versions())
 
     def _apply(self, peer: Peer, body: Any) -> None:
         self._hooks.apply_result(peer.slave, peer.job, body, only_rows=not self.consistent)
         if not self.consistent:
             return
         if peer.job is None:
-            self._losses.slave_started()
+            self._retry_policy.slave_started()
             self.most_slaves = max(self.most_slaves, len(self.joined()))
             _log.log(logging.DEBUG if self._starts_slaves else logging.INFO, "%s joined", peer.name)
         else:
             self._outstanding -= 1
-            self._losses.job_done(peer.job)
+            self._retry_policy.job_done(peer.job)
             self.ledger.applied += 1
         peer.state, peer.job = State.IDLE, None
         self._idle[peer.key] = peer
@@ -221,9 +221,9 @@ class Master:
         if orderly:
             return
         if peer.job is not None:
-            self._end_if(self._losses.in_job(peer.job, f"{peer.name}: {reason}"))
+            self._end_if(self._retry_policy.in_job(peer.job, f"{peer.name}: {reason}"))
         elif peer.state is not State.IDLE and self._starts_slaves:
-            self._end_if(self._losses.in_start(f"{peer.name}: {reason}"))
+            self._end_if(self._retry_policy.in_start(f"{peer.name}: {reason}"))
 
     def _end_if(self, error: RunError | None) -> None:
         if error:
@@ -250,7 +250,7 @@ class Master:
             self._expected = 0
         # A slave that hangs in a job that it was dropped for connects again, but never says hello.
         if quiet > DESERTED_SECONDS and all(peer.state is State.CONNECTED for peer in self._peers.values()):
-            self._end_if(self._losses.worst_job(2))
+            self._end_if(self._retry_policy.worst_job(2))
         if self._idle and not self._outstanding and quiet > _STARVED_SECONDS:
             self._progressed = now
             _log.warning("all slaves wait for has_data_for_slave of %s", ", ".join(self._hooks.withholding()))

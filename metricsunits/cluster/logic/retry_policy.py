@@ -7,7 +7,7 @@ from metricsunits.errors import RunError
 MAX_TRIES = 5
 
 
-class Losses:
+class RetryPolicy:
     """The methods that count a loss, or look at the counts, return the error that ends the run, or None."""
 
     def __init__(self, expected_slaves: int) -> None:

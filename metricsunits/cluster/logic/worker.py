@@ -11,8 +11,8 @@ from typing import Any
 from metricsunits.cluster.logic.hooks import Hooks
 from metricsunits.cluster.protocol import Message, mismatch, versions
 from metricsunits.cluster.shipping.codec import Codec
-from metricsunits.cluster.shipping.slave_setup import Briefing
-from metricsunits.cluster.shipping.source import Recipe, describe_graph, graph_difference
+from metricsunits.cluster.shipping.slave_setup import SlaveSetup
+from metricsunits.cluster.shipping.source import WorkflowSource, describe_graph, graph_difference
 from metricsunits.errors import MetricsUnitsError, NoMoreJobs, RunError, UnitError, describe, explain
 from metricsunits.graph.workflow import lifetime, prepare, run_once
 from metricsunits.store.schemas import MASTER_WAIT
@@ -33,12 +33,12 @@ def _failure(error: BaseException, body: bytes = b"") -> Message:
 
 
 class Worker:
-    """Keeps one workflow for the life of the process, across connections. The master may ship the recipe."""
+    """Keeps one workflow for the life of the process, across connections. The master may ship the source."""
 
-    def __init__(self, recipe: Recipe | None = None) -> None:
+    def __init__(self, source: WorkflowSource | None = None) -> None:
         self.done = False
         self.error: BaseException | None = None
-        self._recipe = recipe
+        self._source = source
         self._codec: Codec | None = None
         self._params = b""
         self._graph: dict[str, str] = {}
@@ -102,21 +102,19 @@ class Worker:
         own = self._codec.session.recording if self._codec else None
         return f"{own.slave}, job {own.job}," if own else f"a slave on {socket.gethostname()}"
 
-    def _join(self, info: dict[str, Any], briefing: Briefing) -> Message:
+    def _join(self, info: dict[str, Any], setup: SlaveSetup) -> Message:
         if self._codec is None:
-            recipe = briefing.recipe or self._recipe
-            assert recipe is not None
-            self._codec, self._params = briefing.build(recipe), briefing.params
+            source = setup.source or self._source
+            assert source is not None
+            self._codec, self._params = setup.build(source), setup.params
             self._lifetime.enter_context(lifetime(self._codec.workflow))
-        elif briefing.params != self._params and repr(briefing.parameters()) != repr(
-            pickle.loads(self._params)
-        ):
+        elif setup.params != self._params and repr(setup.parameters()) != repr(pickle.loads(self._params)):
             raise Refused("this slave was built for an earlier master, whose parameters were different")
         workflow = self._codec.workflow
         self._codec.session.recording.role, self._codec.session.recording.slave = "slave", info["id"]
         if self._hooks is None:
             self._graph = describe_graph(workflow)  # As built: initialize() may link differently by role.
-        if difference := graph_difference(briefing.graph, self._graph, "on the master", "on the slave"):
+        if difference := graph_difference(setup.graph, self._graph, "on the master", "on the slave"):
             raise Refused(f"the graphs differ: {difference}")
         return Message("ready", {})
 

@@ -38,7 +38,7 @@ class Codec:
         self.workflow, self.module = built
         self.session = session_of(self.workflow)
         self._units: dict[str, Unit] = {}
-        # Those of a notebook or `__main__` that both sides have from the briefing. If one travelled by value
+        # Those of a notebook or `__main__` that both sides have from the setup. If one travelled by value
         # again, loading it would replace the receiver's methods with copies that have other globals.
         self.classes: dict[str, type] = {}
 

@@ -1,4 +1,4 @@
-"""What a slave is told on joining: the graph to match, the parameters and perhaps the recipe."""
+"""What a slave is told on joining: the graph to match, the parameters and perhaps the workflow's source."""
 
 import dis
 import io
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from metricsunits.cluster.shipping.codec import Codec, class_key
-from metricsunits.cluster.shipping.source import Recipe, describe_graph
+from metricsunits.cluster.shipping.source import WorkflowSource, describe_graph
 from metricsunits.errors import UsageError
 
 
@@ -26,13 +26,13 @@ def _names_in_class_bodies(code: CodeType) -> Iterator[str]:
 class _FactoryPickler(cloudpickle.Pickler):
     """Notes the classes that travel by value, and the text of the files that such code is from."""
 
-    def __init__(self, file: io.BytesIO, classes: dict[str, type], sources: dict[str, list[str]]) -> None:
+    def __init__(self, file: io.BytesIO, classes: dict[str, type], file_lines: dict[str, list[str]]) -> None:
         super().__init__(file)
-        self._classes, self._sources = classes, sources
+        self._classes, self._file_lines = classes, file_lines
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):
-            self._sources.setdefault(obj.co_filename, linecache.getlines(obj.co_filename))
+            self._file_lines.setdefault(obj.co_filename, linecache.getlines(obj.co_filename))
             return marshal.loads, (marshal.dumps(obj),)  # cloudpickle would drop the file's name.
         reduced = super().reducer_override(obj)
         if isinstance(obj, type) and reduced is not NotImplemented:
@@ -45,37 +45,37 @@ class _FactoryPickler(cloudpickle.Pickler):
         return reduced
 
 
-class Briefing(NamedTuple):
+class SlaveSetup(NamedTuple):
     graph: dict[str, str]
     params: bytes
-    recipe: Recipe | None
+    source: WorkflowSource | None
     # Last, because they are filled while the others are pickled.
     classes: dict[str, type]
-    sources: dict[str, list[str]]
+    file_lines: dict[str, list[str]]
 
     @classmethod
-    def pack(cls, codec: Codec, params: Mapping[str, Any], recipe: Recipe | None) -> bytes:
+    def pack(cls, codec: Codec, params: Mapping[str, Any], source: WorkflowSource | None) -> bytes:
         """Also tells `codec` which classes the slaves will have."""
-        sources: dict[str, list[str]] = {}
+        file_lines: dict[str, list[str]] = {}
 
         def dumps(value: Any) -> bytes:
             file = io.BytesIO()
-            _FactoryPickler(file, codec.classes, sources).dump(value)
+            _FactoryPickler(file, codec.classes, file_lines).dump(value)
             return file.getvalue()
 
         try:
             return dumps(
-                cls(describe_graph(codec.workflow), dumps(dict(params)), recipe, codec.classes, sources)
+                cls(describe_graph(codec.workflow), dumps(dict(params)), source, codec.classes, file_lines)
             )
         except Exception as error:
             raise UsageError(f"cannot send the factory and its parameters to slaves: {error}") from error
 
-    def build(self, recipe: Recipe) -> Codec:
+    def build(self, source: WorkflowSource) -> Codec:
         """On a slave: its own workflow, whose tracebacks show the text that the master has."""
-        for name, lines in self.sources.items():
+        for name, lines in self.file_lines.items():
             if lines != linecache.getlines(name):
                 linecache.cache[name] = (0, None, lines, name)
-        codec = Codec(recipe.build(self.parameters()))
+        codec = Codec(source.build(self.parameters()))
         codec.classes = self.classes
         return codec
 

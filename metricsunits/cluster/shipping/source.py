@@ -31,15 +31,15 @@ class Built(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class WorkflowSource:
     """A workflow file's text, or a factory. The text is read once, so that an edit cannot split a run."""
 
     path: str | None = None
-    source: bytes = b""
+    text: bytes = b""
     factory: Callable[..., Workflow] | None = None
 
     @classmethod
-    def of(cls, file_or_factory: Any) -> "Recipe":
+    def of(cls, file_or_factory: Any) -> "WorkflowSource":
         if getattr(_importing, "path", None):
             raise UsageError(
                 f"{_importing.path} starts a run when it is imported, and so would each slave; "
@@ -85,13 +85,13 @@ class Recipe:
 
     def _import(self, path: str) -> ModuleType:
         try:
-            code = compile(self.source, path, "exec", dont_inherit=True)
+            code = compile(self.text, path, "exec", dont_inherit=True)
         except (SyntaxError, ValueError) as error:
             line = f", line {error.lineno}" if getattr(error, "lineno", None) else ""  # type: ignore[union-attr]
             raise UsageError(f"{path}{line}: not valid Python: {getattr(error, 'msg', error)}") from None
         # Tracebacks show the text that runs, also on a host that lacks the file.
-        lines = importlib.util.decode_source(self.source).splitlines(keepends=True)
-        linecache.cache[path] = (len(self.source), None, lines, path)
+        lines = importlib.util.decode_source(self.text).splitlines(keepends=True)
+        linecache.cache[path] = (len(self.text), None, lines, path)
         with _naming:
             _forget_finished(path)
             module = ModuleType(_free_name(path))

@@ -1,10 +1,11 @@
-"""What a transport offers the logic: links to peers, and events from them."""
+"""What a transport offers the logic: connections to peers, and events from them."""
 
 from __future__ import annotations
 
+import queue
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from metricsunits.cluster.protocol import Message
 
@@ -30,7 +31,7 @@ class ClockEstimate:
             self.skew_ns = skew
 
 
-class Link:
+class Connection:
     """One connection. `send` and `close` never block, and may be called from any thread."""
 
     def __init__(self, name: str) -> None:
@@ -47,16 +48,16 @@ class Link:
 
 
 class Opened(NamedTuple):
-    link: Link
+    connection: Connection
 
 
 class Received(NamedTuple):
-    link: Link
+    connection: Connection
     message: Message
 
 
 class Closed(NamedTuple):
-    link: Link
+    connection: Connection
     reason: str
 
 
@@ -68,15 +69,7 @@ class Broken(NamedTuple):
 
 Event: TypeAlias = Opened | Received | Closed | Broken
 Post: TypeAlias = Callable[[Event], None]
-
-
-class Inbox(Protocol):
-    """Where a main loop waits for events: a `queue.SimpleQueue`, or a `Pump`."""
-
-    def put(self, event: Any, /) -> None: ...
-
-    def get(self, *, timeout: float | None = None) -> Any:
-        """Raises `queue.Empty` when the time is up."""
+Inbox: TypeAlias = queue.SimpleQueue[Any]  # Where a main loop waits for events.
 
 
 class Transport:
@@ -93,8 +86,8 @@ class Transport:
     def poll(self, *, replace: bool) -> None:
         """Called by the master's thread several times a second. With `replace`, make up for lost slaves."""
 
-    def explain(self, link: Link, reason: str) -> str:
-        """Why a link closed, if more is known than `reason`."""
+    def explain(self, connection: Connection, reason: str) -> str:
+        """Why a connection closed, if more is known than `reason`."""
         return reason
 
     def close(self) -> None:

@@ -13,14 +13,14 @@ from typing import Any
 from metricsunits.cluster.logic.worker import Worker
 from metricsunits.cluster.protocol import BEAT_SECONDS, Message
 from metricsunits.cluster.serving import Serving
-from metricsunits.cluster.transports.base import Broken, Closed, Link, Opened, Received
+from metricsunits.cluster.transports.base import Broken, Closed, Connection, Opened, Received
 from metricsunits.errors import RunError
 
 # A slave that no master has called for this long stops its units and frees its memory.
 ABANDONED_SECONDS = 60.0
 
 
-class _Mailbox(Link):
+class _Mailbox(Connection):
     """Holds the slave's messages until the master fetches them."""
 
     def __init__(self, name: str, slave: "_Slave") -> None:

@@ -18,9 +18,9 @@ from metricsunits.cluster.transports import dask_slave
 from metricsunits.cluster.transports.base import (
     Broken,
     Closed,
+    Connection,
     Event,
     Inbox,
-    Link,
     Opened,
     Post,
     Received,
@@ -34,7 +34,7 @@ _CLOCK_SECONDS = 5.0
 _FAREWELL_SECONDS = 3.0
 
 
-class _WorkerLink(Link):
+class _WorkerConnection(Connection):
     def __init__(self, client: Any, address: str) -> None:
         super().__init__(f"the Dask worker {address}")
         self.opened = False
@@ -128,21 +128,21 @@ class DaskWorkers(Transport):
             raise RunError("the Dask client was closed, or lost its scheduler")
 
     async def _watch(self) -> None:
-        """Keep one link to each worker that the scheduler knows."""
-        carried: dict[str, tuple[_WorkerLink, asyncio.Task[None]]] = {}
+        """Keep one connection to each worker that the scheduler knows."""
+        carried: dict[str, tuple[_WorkerConnection, asyncio.Task[None]]] = {}
         try:
             while True:
                 addresses = await self._client.nthreads()
-                for address, (link, task) in list(carried.items()):
+                for address, (connection, task) in list(carried.items()):
                     if task.done():
                         del carried[address]
                     elif address not in addresses:
-                        link.close(orderly=False)
+                        connection.close(orderly=False)
                 for address in addresses.keys() - carried.keys():
-                    link = _WorkerLink(self._client, address)
+                    connection = _WorkerConnection(self._client, address)
                     carried[address] = (
-                        link,
-                        asyncio.create_task(link.carry(self._run, self._timeout, self._post)),
+                        connection,
+                        asyncio.create_task(connection.carry(self._run, self._timeout, self._post)),
                     )
                 await asyncio.sleep(BEAT_SECONDS)
         except Exception as error:

@@ -2,7 +2,7 @@
 
 Such a call stops the slave's heartbeats although the slave is only slow. The slave also beats into a pipe.
 When the pipe falls silent and the slave is neither stopped nor gone, this process tells the master so,
-over a connection of its own.
+over a connection of its own. A thread could not do this, since it would need the GIL too.
 """
 
 import os
@@ -21,7 +21,7 @@ from metricsunits.cluster.protocol import BEAT_SECONDS, Message
 from metricsunits.cluster.transports.framing import frame
 
 
-class Pulse:
+class HeartbeatProcess:
     """The slave's end."""
 
     def __init__(self, host: str, port: int, key: Path) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 from metricsunits.cluster.protocol import Message
 from metricsunits.cluster.transports.base import Event, Inbox, Opened, Transport
 from metricsunits.cluster.transports.keys import Key
-from metricsunits.cluster.transports.reactor import Pump
-from metricsunits.cluster.transports.tls import SecureWire, parse_address, secure_factory
+from metricsunits.cluster.transports.reactor import Network
+from metricsunits.cluster.transports.tls import SecureStream, parse_address, refusal_in, secure_factory
 from metricsunits.errors import UsageError
 
 _log = logging.getLogger(__name__)
@@ -17,28 +17,24 @@ MAX_UNVERIFIED = 128
 _MAX_REFUSALS_LOGGED = 100
 
 
-class _Guest(SecureWire):
+class _Guest(SecureStream):
     def __init__(self, listener: "Listener", address: Any) -> None:
-        super().__init__(f"{address.host}:{address.port}", listener._pump, listener._post)
+        super().__init__(f"{address.host}:{address.port}", listener._network, listener._post)
         self._listener, self._host = listener, address.host
         self.token = ""
 
     def deliver(self, message: Message) -> None:
         if message.kind == "vouch":
-            for guest in self._listener._guests:
+            for guest in self._network.streams:
                 guest.heard |= guest.token == message.info["token"]
             return
         if message.kind == "hello":
             self.token = message.info.get("token", "")
         super().deliver(message)
 
-    def connectionLost(self, reason: Any = None) -> None:
-        self._listener._guests.discard(self)
+    def never_opened(self, error: object) -> None:
         self._listener._unverified.pop(self, None)
-        super().connectionLost(reason)
-
-    def unverified(self, refusal: str | None) -> None:
-        if refusal:
+        if refusal := refusal_in(error):
             self._listener._log_refusal(self._host, refusal)
 
 
@@ -50,7 +46,6 @@ class Listener(Transport):
     def __init__(self, address: str, key: Key) -> None:
         self._key = key
         self._port: Any = None
-        self._guests: set[_Guest] = set()
         self._unverified: dict[Any, None] = {}
         self._refusals: set[tuple[str, str]] = set()
         try:
@@ -61,19 +56,19 @@ class Listener(Transport):
         self._address = f"{address.strip().rpartition(':')[0]}:{self._socket.getsockname()[1]}"
 
     def start(self) -> tuple[Inbox, int]:
-        self._pump = pump = Pump()
-        listening, factory = self._socket, secure_factory(pump, self._key, self._admit, client=False)
+        self._network = network = Network()
+        listening, factory = self._socket, secure_factory(network, self._key, self._admit, client=False)
         listening.setblocking(False)
-        self._port = pump.wait_for(
-            lambda: pump.reactor.adoptStreamPort(listening.fileno(), listening.family, factory)
+        self._port = network.wait_for(
+            network.reactor.adoptStreamPort, listening.fileno(), listening.family, factory
         )
         _log.info("listening on %s", self._address)
-        return pump, 0
+        return network.events, 0
 
     def _post(self, event: Event) -> None:
         if isinstance(event, Opened):
-            self._unverified.pop(event.link, None)
-        self._pump.put(event)
+            self._unverified.pop(event.connection, None)
+        self._network.events.put(event)
 
     def _admit(self, address: Any) -> _Guest:
         # The oldest makes way, so that silent connections can neither use up descriptors nor lock slaves out.
@@ -82,7 +77,6 @@ class Listener(Transport):
             del self._unverified[oldest]
             oldest.hang_up("too many connections are unverified")
         guest = _Guest(self, address)
-        self._guests.add(guest)
         self._unverified[guest] = None
         return guest
 
@@ -92,12 +86,12 @@ class Listener(Transport):
             _log.warning("refused a connection from %s: %s", host, reason)
 
     def close(self) -> None:
-        def shut() -> None:
-            self._port.stopListening()
-            for guest in list(self._guests):
+        def shut() -> Any:
+            for guest in list(self._network.streams):
                 guest.hang_up("the run is over")
+            return self._port.stopListening()
 
         if self._port:
-            self._pump.call(shut)
-            self._pump.close()
+            self._network.wait_for(shut)
+            self._network.close()
         self._socket.close()

@@ -15,9 +15,9 @@ from contextlib import suppress
 
 import psutil
 
-from metricsunits.cluster.transports.base import Inbox, Link, Transport
-from metricsunits.cluster.transports.reactor import Pump
-from metricsunits.cluster.transports.stream import Factory, Wire
+from metricsunits.cluster.transports.base import Connection, Inbox, Transport
+from metricsunits.cluster.transports.pair import PairStream
+from metricsunits.cluster.transports.reactor import Network
 from metricsunits.errors import RunError
 
 _EXIT_SECONDS = 10.0
@@ -28,15 +28,15 @@ _BOOTSTRAP = (
 _FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 
-class _Process(Wire):
-    def __init__(self, pump: Pump, threads: int) -> None:
+class _Process(PairStream):
+    def __init__(self, network: Network, threads: int) -> None:
         ours, theirs = socket.socketpair()
         log_level = logging.getLogger("metricsunits").getEffectiveLevel()
         arguments = [
             *map(str, (theirs.fileno(), os.getpid(), log_level)),
             json.dumps(list(map(str, sys.path))),
         ]
-        with theirs, ours:
+        with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments],
                 stdin=subprocess.DEVNULL,
@@ -46,10 +46,10 @@ class _Process(Wire):
                 # Ctrl-C reaches the master alone, which then collects the slaves' rows.
                 start_new_session=True,
             )
-            super().__init__(f"the slave process {self.process.pid}", pump, pump.put)
+            super().__init__(f"the slave process {self.process.pid}", network, network.events.put)
             self.dismissed = False
             self._watched = psutil.Process(self.process.pid)
-            pump.adopt(ours, Factory(lambda _: self))
+            self.attach(ours)
 
     def status(self) -> str:
         try:
@@ -80,12 +80,12 @@ class LocalSlaves(Transport):
     def __init__(self, count: int) -> None:
         self._count = count
         self._processes: list[_Process] = []
-        self._pump: Pump | None = None
+        self._network: Network | None = None
 
     def start(self) -> tuple[Inbox, int]:
-        self._pump = Pump()
+        self._network = Network()
         self.poll(replace=True)
-        return self._pump, self._count
+        return self._network.events, self._count
 
     def poll(self, *, replace: bool) -> None:
         for slave in self._processes:
@@ -98,16 +98,18 @@ class LocalSlaves(Transport):
             each for each in self._processes if not each.dismissed or each.process.returncode is None
         ]
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        while replace and self._pump and sum(not slave.dismissed for slave in self._processes) < self._count:
+        while (
+            replace and self._network and sum(not slave.dismissed for slave in self._processes) < self._count
+        ):
             try:
-                self._processes.append(_Process(self._pump, max(1, cores // self._count)))
+                self._processes.append(_Process(self._network, max(1, cores // self._count)))
             except OSError as error:
                 raise RunError(f"cannot start a slave process: {error.strerror}") from None
 
-    def explain(self, link: Link, reason: str) -> str:
-        assert isinstance(link, _Process)
-        link.reap(patience=0.5)
-        code = link.process.returncode
+    def explain(self, connection: Connection, reason: str) -> str:
+        assert isinstance(connection, _Process)
+        connection.reap(patience=0.5)
+        code = connection.process.returncode
         return (
             f"it exited with status {code}"
             if code >= 0
@@ -117,8 +119,8 @@ class LocalSlaves(Transport):
     def close(self) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS
         try:
-            if self._pump:
-                self._pump.close()
+            if self._network:
+                self._network.close()
             for slave in self._processes:
                 slave.reap(deadline - time.monotonic() if slave.dismissed else 0.0)
         finally:

@@ -10,8 +10,8 @@ import sys
 from metricsunits.cluster.logic.worker import Worker
 from metricsunits.cluster.serving import Serving
 from metricsunits.cluster.transports.base import Broken, Closed, Event
-from metricsunits.cluster.transports.reactor import Pump
-from metricsunits.cluster.transports.stream import Factory, Wire
+from metricsunits.cluster.transports.pair import PairStream
+from metricsunits.cluster.transports.reactor import Network
 from metricsunits.errors import RunError
 
 _PR_SET_PDEATHSIG = 1
@@ -34,15 +34,13 @@ def main() -> None:
         return
     signal.signal(signal.SIGINT, signal.default_int_handler)  # It is inherited as ignored under nohup.
     _log_like_the_master(level)
-    pump = Pump()
-    serving = Serving(Worker(), pump, owns_process=True)
+    network = Network()
+    serving = Serving(Worker(), network.events, owns_process=True)
 
     def post(event: Event) -> None:
         serving.post(event)
         if isinstance(event, Closed):
             serving.post(Broken(RunError("the master is gone")))
 
-    pump.adopt(
-        socket.socket(fileno=descriptor), Factory(lambda _: Wire("the master", pump, post, serving.beat))
-    )
+    PairStream("the master", network, post, serving.beat).attach(socket.socket(fileno=descriptor))
     serving.serve()  # The master reports any error.

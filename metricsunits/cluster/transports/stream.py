@@ -1,50 +1,55 @@
 """One connection: Twisted moves its frames, and it keeps up the heartbeats that also compare the clocks."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from twisted.internet import protocol
 from twisted.python.failure import Failure
 
 from metricsunits.cluster.protocol import BEAT_SECONDS, Message
-from metricsunits.cluster.transports.base import Closed, Link, Opened, Post, Received
+from metricsunits.cluster.transports.base import Closed, Connection, Opened, Post, Received
 from metricsunits.cluster.transports.framing import FrameReader, FramingError, frame
-from metricsunits.cluster.transports.reactor import Pump
+from metricsunits.cluster.transports.reactor import Network
 
 _FIRST_PINGS = 8
 _PIECE_BYTES = 1 << 17
 _LINGER_SECONDS = 5.0
 
 
-class Wire(protocol.Protocol, Link):
-    """One connection, as a Twisted protocol on one side and as a `Link` on the other."""
+class Stream(protocol.Protocol, Connection):
+    """One connection, as a Twisted protocol on one side and as a `Connection` on the other."""
 
     transport: Any
 
     def __init__(
-        self, name: str, pump: Pump, post: Post, on_beat: Callable[[Link], None] | None = None
+        self, name: str, network: Network, post: Post, on_beat: Callable[[Connection], None] | None = None
     ) -> None:
-        Link.__init__(self, name)
+        Connection.__init__(self, name)
         self.opened = False
+        self.ended = threading.Event()
         self._post = post
         self._on_beat = on_beat
-        self._pump = pump
+        self._network = network
         self._reader = FrameReader()
         self._unsent: deque[memoryview] = deque()
         self._paused = False
-        self._reason: str | None = None
+        self.reason: str | None = None
         self._timer: Any = None  # The next heartbeat, or once we have hung up, the end of our patience.
 
     def send(self, message: Message) -> None:
-        self._pump.call(partial(self._write, frame(message)))
+        self._network.reactor.callFromThread(self._write, frame(message))
 
     def close(self, *, orderly: bool) -> None:
-        self._pump.call(partial(self.hang_up, "we hung up", orderly))
+        self._network.reactor.callFromThread(self.hang_up, "we hung up", orderly)
 
-    # The rest runs in the thread that turns the reactor.
+    # The rest runs on the reactor's thread.
+
+    def makeConnection(self, transport: Any) -> None:
+        self._network.streams.add(self)
+        super().makeConnection(transport)
 
     def connectionMade(self) -> None:
         self.open()
@@ -56,7 +61,7 @@ class Wire(protocol.Protocol, Link):
         self._beat()
 
     def _write(self, parts: list[bytes]) -> None:
-        if self._reason is not None:
+        if self.reason is not None:
             return
         if self._unsent or len(parts[1]) > _PIECE_BYTES:
             self._unsent += map(memoryview, parts)
@@ -65,12 +70,9 @@ class Wire(protocol.Protocol, Link):
                 self.transport.registerProducer(self, True)
                 self._produce()
         else:
-            self._write_now(b"".join(parts))
-
-    def _write_now(self, data: bytes) -> None:
-        """Not a turn of the reactor later. That turn still comes if bytes are left or this fails."""
-        self.transport.write(data)
-        getattr(self.transport, "transport", self.transport).doWrite()
+            self.transport.write(b"".join(parts))
+            # Now, and not a turn of the reactor later. That turn still comes if bytes are left or this fails.
+            getattr(self.transport, "transport", self.transport).doWrite()
 
     # A large frame goes out in pieces, as Twisted asks for them. At once, it would be copied twice more,
     # and encrypting it would hold up every heartbeat.
@@ -95,13 +97,13 @@ class Wire(protocol.Protocol, Link):
         self._unsent.clear()
 
     def _ping(self) -> None:
-        self._write(frame(Message("ping", {"sent": time.monotonic_ns()})))
+        self.send(Message("ping", {"sent": time.monotonic_ns()}))
 
     def _set_timer(self, seconds: float = 0.0, action: Callable[[], None] | None = None) -> None:
         # Twisted's LoopingCall would install the global reactor.
         if self._timer and self._timer.active():
             self._timer.cancel()
-        self._timer = action and self._pump.reactor.callLater(seconds, action)
+        self._timer = action and self._network.reactor.callLater(seconds, action)
 
     def _beat(self) -> None:
         self._set_timer(BEAT_SECONDS, self._beat)
@@ -110,15 +112,15 @@ class Wire(protocol.Protocol, Link):
             self._on_beat(self)
 
     def hang_up(self, reason: str, orderly: bool = False) -> None:
-        if self._reason is None:
-            self._reason = reason
+        if self.reason is None:
+            self.reason = reason
             if orderly:
                 self.transport.loseConnection()
             # A frozen peer would never take what is still buffered for it.
             self._set_timer(_LINGER_SECONDS * orderly, self.transport.abortConnection)
 
     def dataReceived(self, data: bytes) -> None:
-        if not self.opened or self._reason is not None:
+        if not self.opened or self.reason is not None:
             return
         self.heard = True
         try:
@@ -131,7 +133,7 @@ class Wire(protocol.Protocol, Link):
 
     def deliver(self, message: Message) -> None:
         if message.kind == "ping":
-            self._write(frame(Message("pong", {"sent": message.info["sent"], "now": time.monotonic_ns()})))
+            self.send(Message("pong", {"sent": message.info["sent"], "now": time.monotonic_ns()}))
         elif message.kind == "pong":
             self.clock.add(message.info["sent"], message.info["now"], time.monotonic_ns())
             if len(self.clock) < _FIRST_PINGS:
@@ -140,19 +142,26 @@ class Wire(protocol.Protocol, Link):
             self._post(Received(self, message))
 
     def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
-        self._reason = self._reason or "the connection closed"
+        self.reason = self.reason or "the connection closed"
         self._reader = FrameReader()
         self.stopProducing()
         self._set_timer()
+        self._network.streams.discard(self)
         if self.opened:
-            self._post(Closed(self, self._reason))
+            self._post(Closed(self, self.reason))
+        else:
+            self.never_opened(reason.value)
+        self.ended.set()
+
+    def never_opened(self, error: object) -> None:
+        """The connection ended before the peer was trusted."""
 
 
 class Factory(protocol.Factory):
     noisy = False
 
-    def __init__(self, build: Callable[[Any], Wire]) -> None:
+    def __init__(self, build: Callable[[Any], Stream]) -> None:
         self._build = build
 
-    def buildProtocol(self, addr: Any) -> Wire:
+    def buildProtocol(self, addr: Any) -> Stream:
         return self._build(addr)

@@ -1,18 +1,16 @@
-"""A `Wire` over TCP, which opens only once the peer has proved that it holds the key."""
+"""A `Stream` over TCP, which opens only once the peer has proved that it holds the key."""
 
 from collections.abc import Callable
 from typing import Any
 
 from OpenSSL import SSL
-from twisted.internet import protocol
 from twisted.internet.interfaces import IHandshakeListener
 from twisted.protocols.tls import TLSMemoryBIOFactory, TLSMemoryBIOProtocol
-from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from metricsunits.cluster.transports.keys import Key
-from metricsunits.cluster.transports.reactor import Pump
-from metricsunits.cluster.transports.stream import Factory, Wire
+from metricsunits.cluster.transports.reactor import Network
+from metricsunits.cluster.transports.stream import Factory, Stream
 from metricsunits.errors import UsageError
 
 HANDSHAKE_SECONDS = 10.0
@@ -28,26 +26,19 @@ def parse_address(text: str) -> tuple[str, int]:
 
 
 @implementer(IHandshakeListener)
-class SecureWire(Wire):
+class SecureStream(Stream):
     def connectionMade(self) -> None:
         # Twisted calls this before the handshake, so the peer is still anyone.
         self.transport.setTcpNoDelay(True)
         self._set_timer(HANDSHAKE_SECONDS, lambda: self.hang_up("it stayed silent"))
 
     def handshakeCompleted(self) -> None:
-        if self._reason is None:
+        if self.reason is None:
             self.open()
 
-    def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
-        super().connectionLost(reason)
-        if not self.opened:
-            self.unverified(_refusal(reason.value))
 
-    def unverified(self, refusal: str | None) -> None:
-        """The connection ended before it opened: with a reason if TLS refused, and with None if it only broke."""
-
-
-def _refusal(error: object) -> str | None:
+def refusal_in(error: object) -> str | None:
+    """Why TLS refused the peer, or None if the connection only broke."""
     text = str(error).lower()
     if (
         not isinstance(error, SSL.Error)
@@ -60,12 +51,11 @@ def _refusal(error: object) -> str | None:
 
 
 def secure_factory(
-    pump: Pump, key: Key, build: Callable[[Any], SecureWire], *, client: bool
+    network: Network, key: Key, build: Callable[[Any], SecureStream], *, client: bool
 ) -> TLSMemoryBIOFactory:
     # Without a clock of its own, TLS would install the global reactor and wait on that.
-    factory = TLSMemoryBIOFactory(key, client, Factory(build), clock=pump.reactor)
-    factory.protocol = (
-        TLSMemoryBIOProtocol  # We write whole frames, so the buffering variant only adds delay.
-    )
+    factory = TLSMemoryBIOFactory(key, client, Factory(build), clock=network.reactor)
+    # We write whole frames, so the buffering variant only adds delay.
+    factory.protocol = TLSMemoryBIOProtocol
     factory.noisy = False
     return factory

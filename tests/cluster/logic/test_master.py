@@ -18,8 +18,8 @@ from metricsunits.cluster.logic.peers import Close
 from metricsunits.cluster.logic.worker import Worker
 from metricsunits.cluster.protocol import MAX_BODY_BYTES, Message, Settings
 from metricsunits.cluster.shipping.codec import Codec
-from metricsunits.cluster.shipping.slave_setup import Briefing
-from metricsunits.cluster.shipping.source import Recipe
+from metricsunits.cluster.shipping.slave_setup import SlaveSetup
+from metricsunits.cluster.shipping.source import WorkflowSource
 from metricsunits.cluster.transports.base import ClockEstimate
 from metricsunits.cluster.transports.framing import FrameReader, FramingError, frame
 
@@ -56,19 +56,19 @@ class World:
     """A master and its slaves, whose messages wait in queues until the test moves them."""
 
     def __init__(self, factory, *, starts_slaves=False, job_timeout=None):
-        self.now, self.recipe = 0.0, Recipe.of(factory)
-        codec = Codec(self.recipe.build({}))
+        self.now, self.source = 0.0, WorkflowSource.of(factory)
+        codec = Codec(self.source.build({}))
         self.workflow = codec.workflow
         self.workflow._node.session.recording.role = self.workflow._node.session.recording.slave = "master"
         self.workflow.initialize()
-        briefing, limits = Briefing.pack(codec, {}, None), Settings(job_timeout, heartbeat_timeout=3)
+        setup, limits = SlaveSetup.pack(codec, {}, None), Settings(job_timeout, heartbeat_timeout=3)
         self.master = Master(
-            Hooks(codec), briefing, limits, lambda: self.now, Ledger(), starts_slaves=starts_slaves
+            Hooks(codec), setup, limits, lambda: self.now, Ledger(), starts_slaves=starts_slaves
         )
         self.workers, self.down, self.up, self.closed = [], [], [], set()
 
     def join(self):
-        self.workers.append(Worker(self.recipe))
+        self.workers.append(Worker(self.source))
         self.down.append(deque())
         self.up.append(deque([self.workers[-1].hello("")]))
         self.master.connected(len(self.workers) - 1, "peer")
@@ -327,3 +327,12 @@ def test_the_clock_estimate_is_within_the_quickest_round_trip_and_exact_on_one_h
     for there, back in delays:
         clock.add(0, there - skew, there + back)
     assert abs(clock.skew_ns - skew) <= (min(map(sum, delays)) + 2 if skew else 0)
+
+
+def test_a_slave_of_another_release_is_refused_by_name(caplog):
+    world = World(lambda: tallying(1))
+    world.join()
+    del world.up[0][0].info["release"]  # The first release named none.
+    world.deliver(0)
+    assert world.down[0][0].kind == "refused"
+    assert f"the slave runs release unknown and the master {mu.__version__}" in caplog.text

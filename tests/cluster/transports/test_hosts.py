@@ -146,11 +146,11 @@ def test_a_slave_in_a_long_job_exits_once_the_master_is_gone_for_good(cluster, f
     master = cluster.master("--heartbeat-timeout", 2, faults={"0": "hang"})
     slave = cluster.slave("--patience", 1)
     cluster.reaches(0)
-    (pulse,) = psutil.Process(slave.pid).children()
+    (heartbeat,) = psutil.Process(slave.pid).children()
     master.send_signal(fate)
     assert "no master at 127.0.0.1" in slave.ends(1)
     assert Path("stops").read_text().split() == [str(slave.pid)]
-    assert is_gone(pulse.pid)
+    assert is_gone(heartbeat.pid)
 
 
 def test_a_span_that_was_open_when_its_slave_was_killed_shows_as_open(cluster):
