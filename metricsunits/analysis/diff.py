@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metricsunits.analysis.arrays.pairing import Pair, pairs_of
+from metricsunits.analysis.arrays.tracks import array_tracks, scalar_tracks
 from metricsunits.analysis.timing.latency import check_ranges, fit_ranges
-from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.errors import UsageError
 from metricsunits.query.results import Results
 
@@ -56,9 +56,9 @@ def diff(
     for name, value in {"tolerance": tolerance, "slowdown": slowdown, "min_ms": min_ms}.items():
         if not (isinstance(value, int | float) and 0 <= value < math.inf):
             raise UsageError(f"{name} must be a finite number of at least 0, not {value!r}")
-    before, after = Evidence(good), Evidence(bad)
-    arrays, left_out = pairs_of(before.arrays, after.arrays, "array")
-    scalars, scalars_left_out = pairs_of(before.scalars, after.scalars, "scalar")
+    before, after = array_tracks(good), array_tracks(bad)
+    arrays, left_out = pairs_of(before, after, "array")
+    scalars, scalars_left_out = pairs_of(scalar_tracks(good), scalar_tracks(bad), "scalar")
     left_out += scalars_left_out
     for name in dict.fromkeys(pair.name for pair in scalars if _CLOCKED.search(pair.name)):
         left_out.append(
@@ -68,7 +68,7 @@ def diff(
 
     def causal(each: _Difference) -> tuple[int, int, int]:
         track, row = each.pair.rows(each.position)[1]
-        return each.when, _STAGES.index(after.kind(track)), after.stored_order(track, row)
+        return each.when, _STAGES.index(track.kind), track.stored_order(row)
 
     with np.errstate(all="ignore"):
         parted = sorted(filter(None, (_first_of_array(pair, tolerance) for pair in arrays)), key=causal)
@@ -83,7 +83,7 @@ def diff(
         "operations": len(timing["checked"]),
     }
     # Equal timings are no comfort if both runs hold values and none of them has a partner.
-    judged = arrays or scalars or (timing["checked"] and not (len(before.arrays) and len(after.arrays)))
+    judged = arrays or scalars or (timing["checked"] and not (len(before) and len(after)))
     unrelated = not judged and any(each["reason"].startswith("only") for each in left_out)
     at_once = {each.pair.name for each in parted if each.when == parted[0].when}
     return {

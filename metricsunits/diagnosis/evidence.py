@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricsunits.analysis.arrays.tracks import Track, Tracks
+from metricsunits.analysis.arrays.tracks import Track, Tracks, array_tracks, scalar_tracks
 from metricsunits.analysis.system.series import Series, all_series
 from metricsunits.analysis.timing.step_times import StepTimes, step_times
 from metricsunits.query.attempts import current
 from metricsunits.query.results import Results
 
-_GRADIENT = re.compile(r"(^|[._])(grads?|gradients?)([._]|$)", re.I)
-_OUTPUT = re.compile(r"(^|\.)outputs?(\.|\[|$)")
 _LOSS = re.compile(r"loss|(^|[^a-z])(nll|mse|cost|objective|residual)([^a-z]|$)", re.I)
 _PARAMETER = re.compile(r"(^|_)(weights?|bias(es)?)$", re.I)
 _NO_LOSS = re.compile(r"scale|weight|coef", re.I)
@@ -50,11 +48,11 @@ class Evidence:
 
     @cached_property
     def arrays(self) -> Tracks:
-        return Tracks(self.results, "arrays", ["slave", "unit", "attr"])
+        return array_tracks(self.results)
 
     @cached_property
     def scalars(self) -> Tracks:
-        return Tracks(self.results, "scalars", ["slave", "name"])
+        return scalar_tracks(self.results)
 
     @cached_property
     def system(self) -> list[Series]:
@@ -66,7 +64,7 @@ class Evidence:
 
     @cached_property
     def gradients(self) -> list[Track]:
-        return [track for track in self.arrays if self.kind(track) == "gradient"]
+        return [track for track in self.arrays if track.kind == "gradient"]
 
     @cached_property
     def weights(self) -> list[Track]:
@@ -74,7 +72,7 @@ class Evidence:
         return [
             track
             for track in self.arrays
-            if self.kind(track) == "weight"
+            if track.kind == "weight"
             and self.facts(track).role != "buffer"
             and (self.facts(track).trainable is not False or self.facts(track).role == "array")
             and (track.has("delta_l2") or track.has("delta"))
@@ -85,17 +83,6 @@ class Evidence:
         return [
             track for track in self.scalars if _LOSS.search(track.name) and not _NO_LOSS.search(track.name)
         ]
-
-    @staticmethod
-    def kind(track: Track) -> str:
-        """`gradient`, `output` or `weight`, by the attribute's name."""
-        attr = track.key[2] or ""
-        return "gradient" if _GRADIENT.search(attr) else "output" if _OUTPUT.search(attr) else "weight"
-
-    def stored_order(self, track: Track, row: int) -> int:
-        """Orders the arrays of one kind in one step. Outputs are stored as computed; gradients arise last first."""
-        stored = int(track.table.order[track.rows][row])
-        return -stored if track.table is self.arrays and self.kind(track) == "gradient" else stored
 
     def gradient_of(self, weight: Track) -> Track | None:
         """The key `fc.weight.grad` of a mapping splits into the unit `fc.weight` and the attribute `grad`."""

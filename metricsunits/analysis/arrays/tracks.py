@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from metricsunits.query.grouping import groups
 from metricsunits.query.results import Results
 
 _STEP_BITS = 36
+_GRADIENT = re.compile(r"(^|[._])(grads?|gradients?)([._]|$)", re.I)
+_OUTPUT = re.compile(r"(^|\.)outputs?(\.|\[|$)")
 
 
 class Tracks:
@@ -117,8 +121,29 @@ class Track:
         """Numbers that order the rows of all slaves: by job where there are jobs, then by step."""
         return (self.job << _STEP_BITS) + self.step if self.table.has_jobs else self.step
 
+    @cached_property
+    def kind(self) -> str:
+        """`gradient`, `output` or `weight`, by the attribute's name. A scalar is of the kind `scalar`."""
+        if len(self.key) < 3:
+            return "scalar"
+        attr = self.key[2] or ""
+        return "gradient" if _GRADIENT.search(attr) else "output" if _OUTPUT.search(attr) else "weight"
+
+    def stored_order(self, row: int) -> int:
+        """Orders the arrays of one kind in one step. Outputs are stored as computed; gradients arise last first."""
+        stored = int(self.table.order[self.rows][row])
+        return -stored if self.kind == "gradient" else stored
+
     def place(self, row: int) -> dict[str, Any]:
         """Where and when a row was recorded, as a finding states it."""
         unit, attr = self.key[1:] if len(self.key) == 3 else (None, None)
         step, job = (int(column[row]) if column[row] >= 0 else None for column in (self.step, self.job))
         return {"slave": self.slave, "unit": unit, "attr": attr, "step": step, "job": job}
+
+
+def array_tracks(results: Results) -> Tracks:
+    return Tracks(results, "arrays", ["slave", "unit", "attr"])
+
+
+def scalar_tracks(results: Results) -> Tracks:
+    return Tracks(results, "scalars", ["slave", "name"])

@@ -10,7 +10,8 @@ from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
 from metricsunits.diagnosis.findings import Finding, NotChecked, Rule, Severity
 from metricsunits.diagnosis.signals import is_redundant
-from metricsunits.diagnosis.wording.phrases import at, count, listing, on
+from metricsunits.diagnosis.wording.phrases import at, on
+from metricsunits.words import count, listing
 
 
 @dataclass(frozen=True)

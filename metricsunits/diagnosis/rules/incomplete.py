@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from metricsunits.analysis.arrays.curves import natural
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Rule, Severity
-from metricsunits.diagnosis.wording.phrases import at, count, on, whom
+from metricsunits.diagnosis.wording.phrases import at, on, whom
 from metricsunits.query.attempts import current
+from metricsunits.words import count
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ import numpy as np
 
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
-from metricsunits.diagnosis.wording.phrases import at, count, duration, on
+from metricsunits.diagnosis.wording.phrases import at, on
+from metricsunits.words import count, duration
 
 
 @dataclass(frozen=True)

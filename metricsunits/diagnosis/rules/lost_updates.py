@@ -9,7 +9,8 @@ from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
 from metricsunits.diagnosis.signals import is_redundant
-from metricsunits.diagnosis.wording.phrases import listing, on
+from metricsunits.diagnosis.wording.phrases import on
+from metricsunits.words import listing
 
 
 @dataclass(frozen=True)

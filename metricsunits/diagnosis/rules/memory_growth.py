@@ -8,7 +8,7 @@ import numpy as np
 from metricsunits.analysis.system.series import Series
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
-from metricsunits.diagnosis.wording.phrases import count, duration
+from metricsunits.words import count, duration
 
 
 @dataclass(frozen=True)

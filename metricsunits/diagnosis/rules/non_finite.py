@@ -83,7 +83,7 @@ def _bad_arrays(evidence: Evidence) -> Iterator[_Hit]:
             nan, inf = np.isnan(track[column]) & track.known(column), np.isinf(track[column])
         if not (nan.any() or inf.any()):
             continue
-        kind, role = evidence.kind(track), evidence.facts(track).role
+        kind, role = track.kind, evidence.facts(track).role
         stage = {"output": _OUTPUT, "gradient": _GRADIENT}.get(kind, _BUFFER if role == "buffer" else _WEIGHT)
         if stage == _BUFFER and str(track.key[2]).startswith("running_"):
             stage = _RUNNING
@@ -162,7 +162,7 @@ def _inferred(evidence: Evidence, slave: str | None, hits: list[_Hit]) -> Update
 
 def _cause_first(evidence: Evidence, hit: _Hit) -> tuple[int, int, int]:
     first = int(hit.when.argmin())
-    return int(hit.when[first]), hit.stage, evidence.stored_order(hit.track, hit.rows[first])
+    return int(hit.when[first]), hit.stage, hit.track.stored_order(hit.rows[first])
 
 
 def _origin(together: list[_Hit]) -> list[_Hit]:

@@ -12,7 +12,8 @@ from metricsunits.analysis.arrays.curves import natural
 from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence, change, norm
 from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
-from metricsunits.diagnosis.wording.phrases import at, count, listing
+from metricsunits.diagnosis.wording.phrases import at
+from metricsunits.words import count, listing
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     copies: dict[tuple[str, str], list[Track]] = {}
     for track in evidence.arrays if not evidence.arrays.has_jobs else ():
         facts = evidence.facts(track)
-        if evidence.kind(track) == "weight" and facts.role != "buffer" and facts.placement != "sharded":
+        if track.kind == "weight" and facts.role != "buffer" and facts.placement != "sharded":
             copies.setdefault(track.key[1:], []).append(track)
     shared = [
         tracks

@@ -16,7 +16,8 @@ from metricsunits.diagnosis.signals import (
     recent_rates,
     update_signal,
 )
-from metricsunits.diagnosis.wording.phrases import after_rise, at, count, on, times
+from metricsunits.diagnosis.wording.phrases import after_rise, at, on, times
+from metricsunits.words import count
 
 
 @dataclass(frozen=True)

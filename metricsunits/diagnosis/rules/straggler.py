@@ -15,7 +15,8 @@ import numpy as np
 from metricsunits.analysis.timing.step_times import StepTimes
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
-from metricsunits.diagnosis.wording.phrases import duration, times
+from metricsunits.diagnosis.wording.phrases import times
+from metricsunits.words import duration
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
 from metricsunits.diagnosis.findings import Finding, Rule
 from metricsunits.diagnosis.signals import level, loss_fell, need_records
-from metricsunits.diagnosis.wording.phrases import at, listing, on
+from metricsunits.diagnosis.wording.phrases import at, on
+from metricsunits.words import listing
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,7 @@ from typing import Any
 import numpy as np
 
 from metricsunits.analysis.arrays.curves import natural
-
-
-def listing(names: Iterable[str | None], most: int = 3) -> str:
-    """`a`, `a and b`, `a, b and c`, or `a, b and 5 more`."""
-    distinct = [name or "an unnamed slave" for name in dict.fromkeys(names)]
-    if len(distinct) > most:
-        distinct[most - 1 :] = [f"{len(distinct) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))
+from metricsunits.words import listing
 
 
 def whom(slaves: Iterable[str | None], everyone: Iterable[str | None] = ()) -> str:
@@ -47,24 +40,6 @@ def after_rise(rates: np.ndarray) -> str:
 
 def times(factor: float) -> str:
     """`2.5 times`, `1,200 times` or `3e+07 times`."""
-    return (
-        f"{factor:.1f} times"
-        if factor < 10
-        else f"{factor:,.0f} times"
-        if factor < 1e6
-        else f"{factor:.0e} times"
-    )
-
-
-def duration(seconds: float) -> str:
-    return (
-        f"{seconds * 1e3:.3g} ms"
-        if seconds < 0.9995
-        else f"{seconds:.3g} s"
-        if seconds < 100
-        else f"{seconds:,.0f} s"
-    )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    if factor < 10:
+        return f"{factor:.1f} times"
+    return f"{factor:,.0f} times" if factor < 1e6 else f"{factor:.0e} times"

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from metricsunits.diagnosis.wording.phrases import at, count, duration, listing, on, times
+from metricsunits.diagnosis.wording.phrases import at, on, times
 from metricsunits.views.text import console, printable
+from metricsunits.words import count, duration, listing
 
 _MOST_LINES = 10
 
