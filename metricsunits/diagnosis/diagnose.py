@@ -11,7 +11,8 @@ import numpy as np
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import SEVERITIES, Finding, NotChecked
 from metricsunits.diagnosis.folding import fold
-from metricsunits.diagnosis.rules import RULES
+from metricsunits.diagnosis.rules import Rule, all_rules
+from metricsunits.diagnosis.wording import published
 from metricsunits.errors import UsageError
 from metricsunits.query.results import Results, require_results
 
@@ -23,11 +24,12 @@ def diagnose(results: Results, thresholds: Mapping[str, float] | None = None) ->
     the names of the rules that were `checked`, and `not_checked`, which maps each other rule to what it lacks.
     """
     require_results(results)
-    limits = _limits({} if thresholds is None else thresholds)
+    rules = all_rules()
+    limits = _limits(rules, {} if thresholds is None else thresholds)
     evidence = Evidence(results)
     findings: list[Finding] = []
     not_checked = {}
-    for rule in RULES:
+    for rule in rules:
         try:
             with np.errstate(all="ignore"):  # Zeros, NaN and inf are what the rules are there to look at.
                 findings += list(rule.check(evidence, limits[rule.name]))
@@ -35,8 +37,8 @@ def diagnose(results: Results, thresholds: Mapping[str, float] | None = None) ->
             not_checked[rule.name] = str(lack)
     findings = sorted(fold(findings), key=lambda finding: SEVERITIES.index(finding.severity))
     return {
-        "findings": [dataclasses.asdict(finding) for finding in findings],
-        "checked": [rule.name for rule in RULES if rule.name not in not_checked],
+        "findings": [published(finding) for finding in findings],
+        "checked": [rule.name for rule in rules if rule.name not in not_checked],
         "not_checked": not_checked,
     }
 
@@ -46,10 +48,10 @@ def has_warning(diagnosis: Mapping[str, Any]) -> bool:
     return any(finding["severity"] != "info" for finding in diagnosis["findings"])
 
 
-def _limits(changes: Mapping[str, float]) -> dict[str, Any]:
+def _limits(rules: list[Rule], changes: Mapping[str, float]) -> dict[str, Any]:
     if not isinstance(changes, Mapping):
         raise UsageError("thresholds must be a mapping, such as {'loader-starved.share': 0.25}")
-    limits = {rule.name: rule.thresholds() for rule in RULES}
+    limits = {rule.name: rule.thresholds() for rule in rules}
     for key, value in changes.items():
         rule, _, name = str(key).partition(".")
         if rule not in limits:

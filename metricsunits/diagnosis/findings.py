@@ -1,13 +1,11 @@
-"""What a rule is, and what it returns."""
+"""What a rule returns: facts, without words."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
-
-if TYPE_CHECKING:
-    from metricsunits.diagnosis.evidence import Evidence
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
+from enum import Enum
+from typing import Any, Literal, NamedTuple
 
 Severity = Literal["critical", "warning", "info"]
 SEVERITIES = ("critical", "warning", "info")
@@ -17,25 +15,38 @@ class NotChecked(Exception):
     """Raised by a rule that lacks its data. The message says what is missing."""
 
 
-@dataclass(frozen=True)
+class Slaves(NamedTuple):
+    """Those that a finding is about, and all that it could have been about."""
+
+    some: Collection[str | None] = ()
+    everyone: Collection[str | None] = ()
+
+
+def rule_name(module: str) -> str:
+    """The rule `non-finite` is the module `rules.non_finite`."""
+    return module.rpartition(".")[2].replace("_", "-")
+
+
+@dataclass(kw_only=True, eq=False)
 class Finding:
-    rule: str
-    severity: Severity
-    message: str
-    advice: str
-    figures: dict[str, Any]
-    slave: str | None = None
-    unit: str | None = None
-    attr: str | None = None
-    step: int | None = None
-    job: int | None = None
-    folded: list[Finding] = field(default_factory=list)
+    """Each rule has its own subclasses. Their fields before `KW_ONLY` are the `figures` that users see."""
 
+    severity: Severity = "warning"
+    place: Mapping[str, Any] = field(default_factory=dict)  # Any of slave, unit, attr, step and job.
+    where: Slaves = field(default_factory=Slaves)
+    folded: list[Finding] = field(default_factory=list)  # The findings that this one explains.
+    told_with: list[Finding] = field(default_factory=list)  # Those of them that say what to fix.
 
-@dataclass(frozen=True)
-class Rule:
-    """`check` takes the evidence and an instance of `thresholds`, a frozen dataclass of numbers."""
+    @property
+    def rule(self) -> str:
+        return rule_name(type(self).__module__)
 
-    name: str
-    thresholds: type
-    check: Callable[[Evidence, Any], Iterable[Finding]]
+    @property
+    def figures(self) -> dict[str, Any]:
+        """An optional figure is left out while it is None."""
+        given = ((each, getattr(self, each.name)) for each in fields(self) if not each.kw_only)
+        return {
+            each.name.removesuffix("_"): value.value if isinstance(value, Enum) else value
+            for each, value in given
+            if value is not None or each.default is not None
+        }

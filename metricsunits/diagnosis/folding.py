@@ -2,17 +2,25 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 from metricsunits.diagnosis.findings import Finding
+from metricsunits.diagnosis.rules import frozen, straggler
+from metricsunits.diagnosis.rules.exploding import Explosion, HugeGradient
+from metricsunits.diagnosis.rules.frozen import Frozen
+from metricsunits.diagnosis.rules.loader_starved import Starved
+from metricsunits.diagnosis.rules.lost_updates import LostUpdates
+from metricsunits.diagnosis.rules.replica_drift import Drift
+from metricsunits.diagnosis.rules.spike import Spike
+from metricsunits.diagnosis.rules.vanishing import Vanishing
 
 _NEAR = 20  # Steps, or jobs, within which a leap is the start of the trouble that follows.
 
 
 def _lag(cause: Finding, effect: Finding) -> int:
     """How long after the cause the effect began."""
-    if cause.job is not None and effect.job is not None:
-        return effect.job - cause.job
-    return (effect.step or 0) - (cause.step or 0)
+    axis = "step" if None in (cause.place.get("job"), effect.place.get("job")) else "job"
+    return int((effect.place.get(axis) or 0) - (cause.place.get(axis) or 0))
 
 
 def _after(cause: Finding, effect: Finding) -> bool:
@@ -31,56 +39,52 @@ def _always(cause: Finding, effect: Finding) -> bool:
     return True
 
 
-def _passing(cause: Finding, effect: Finding) -> bool:
+def _passing(cause: Spike, effect: Explosion | HugeGradient) -> bool:
     """One blow, from which the run reeled for some steps."""
-    return effect.figures["came_back"] and abs(_lag(cause, effect)) <= 3
+    return effect.came_back and abs(_lag(cause, effect)) <= 3
 
 
-def _same_units(cause: Finding, effect: Finding) -> bool:
+def _same_units(cause: Vanishing, effect: Finding) -> bool:
     # A mapping's `x.grad` is of the unit `x`, and its `x` of the unit `model`.
-    names = {effect.unit, effect.attr} if effect.unit == "model" else {effect.unit}
-    return not names.isdisjoint(cause.figures["units"]) and effect.figures.get("cause") != "not optimized"
+    unit, attr = effect.place["unit"], effect.place["attr"]
+    return unit in cause.units or (unit == "model" and attr in cause.units)
 
 
-def _same_arrays(cause: Finding, effect: Finding) -> bool:
+def _same_arrays(cause: LostUpdates, effect: Frozen) -> bool:
     # Where even float32 loses its updates the rate is tiny, and other arrays lose every one.
-    tiny = cause.figures["dtype"] in ("float32", "float64") and effect.figures["cause"] == "ignored"
-    return tiny or set(effect.figures["arrays"]) <= set(cause.figures["arrays"])
+    tiny = cause.dtype in ("float32", "float64") and effect.cause is frozen.Cause.IGNORED
+    return tiny or set(effect.arrays) <= set(cause.arrays)
 
 
-def _left_behind(cause: Finding, effect: Finding) -> bool:
+def _left_behind(cause: Drift, effect: Frozen) -> bool:
     """Copies that parted because some rank does not move its own."""
-    return set(effect.figures["arrays"]) == set(cause.figures["tensors"])
+    return set(effect.arrays) == set(cause.tensors)
 
 
-def _stopped_by(cause: Finding, effect: Finding) -> bool:
-    return _lag(cause, effect) > 0 and effect.figures.get("cause") != "not optimized"
+def _in_optimizer(effect: Frozen) -> bool:
+    return effect.cause is not frozen.Cause.NOT_OPTIMIZED
 
 
-def _same_loader(cause: Finding, effect: Finding) -> bool:
-    return cause.figures["cause"] == "loading" and effect.figures["slaves"] == [cause.slave]
+def _same_loader(cause: straggler.Straggler, effect: Starved) -> bool:
+    return cause.cause is straggler.Cause.LOADING and effect.slaves == [cause.place["slave"]]
 
 
 # The cause's rule, the effect's rule, and when the one explains the other. Effects are folded from the top down.
-_EXPLAINS: tuple[tuple[str, str, Callable[[Finding, Finding], bool]], ...] = (
+_EXPLAINS: tuple[tuple[str, str, Callable[[Any, Any], bool]], ...] = (
     ("lost-updates", "frozen", _same_arrays),
-    ("vanishing", "frozen", _same_units),
+    ("vanishing", "frozen", lambda cause, effect: _same_units(cause, effect) and _in_optimizer(effect)),
     ("vanishing", "lost-updates", _same_units),
     ("spike", "exploding", _passing),
     ("exploding", "spike", _after_or_just_before),
     ("exploding", "vanishing", _after_or_just_before),
-    ("exploding", "frozen", _stopped_by),
+    ("exploding", "frozen", lambda cause, effect: _lag(cause, effect) > 0 and _in_optimizer(effect)),
     ("replica-drift", "spike", _at_once),
     ("replica-drift", "frozen", _left_behind),
     ("spike", "vanishing", _after),
     ("non-finite", "exploding", _always),
     ("non-finite", "spike", _after_or_just_before),
     ("non-finite", "vanishing", _after),
-    (
-        "non-finite",
-        "frozen",
-        lambda cause, effect: _after(cause, effect) and effect.figures["cause"] != "not optimized",
-    ),
+    ("non-finite", "frozen", lambda cause, effect: _after(cause, effect) and _in_optimizer(effect)),
     ("non-finite", "replica-drift", _after),
     ("straggler", "loader-starved", _same_loader),
 )
@@ -94,19 +98,15 @@ def fold(findings: list[Finding]) -> list[Finding]:
         for effect in [each for each in standing if each.rule == effect_rule]:
             causes = (each for each in standing if each.rule == cause_rule and each.severity in needed)
             if cause := next((each for each in causes if explains(each, effect)), None):
-                standing.remove(effect)
-                standing[standing.index(cause)] = _joined(cause, effect)
+                standing = [each for each in standing if each is not effect]
+                cause.folded += [dataclasses.replace(effect, folded=[]), *effect.folded]
+                if _says_what_to_fix(cause, effect):
+                    cause.told_with.append(effect)
     return standing
 
 
-def _joined(cause: Finding, effect: Finding) -> Finding:
-    folded = [*cause.folded, dataclasses.replace(effect, folded=[]), *effect.folded]
-    if effect.rule in ("exploding", "spike") and effect.severity != "info" and _lag(cause, effect) < 0:
-        # A NaN is what the user saw, but what led up to it is what to fix.
-        earlier = "the" + effect.message[3:] if effect.message.startswith("The ") else effect.message
-        message = f"{cause.message}; before that, {earlier}"
-        return dataclasses.replace(cause, message=message, advice=effect.advice, folded=folded)
-    if (cause.rule, effect.rule) == ("replica-drift", "frozen") and effect.figures["cause"] != "unknown":
-        message = f"{cause.message}; {effect.message}"
-        return dataclasses.replace(cause, message=message, advice=effect.advice, folded=folded)
-    return dataclasses.replace(cause, folded=folded)
+def _says_what_to_fix(cause: Finding, effect: Finding) -> bool:
+    """A NaN or a drift is what the user saw, but what led up to it is what to fix."""
+    if isinstance(effect, Frozen):
+        return isinstance(cause, Drift) and effect.cause is not frozen.Cause.UNKNOWN
+    return effect.rule in ("exploding", "spike") and effect.severity != "info" and _lag(cause, effect) < 0

@@ -1,5 +1,6 @@
 """The curves that `exploding`, `vanishing` and `spike` judge: positive, finite values in step order."""
 
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,15 @@ from metricsunits.diagnosis.findings import NotChecked
 _NOISE = 1e-4
 
 
+class Kind(Enum):
+    LOSS = "loss"
+    GRADIENT = "gradient"
+    UPDATE = "update"
+    ARRAY = "array"
+
+
 class Signal(NamedTuple):
-    kind: str  # loss, gradient or update
+    kind: Kind
     track: Track
     rows: np.ndarray
     values: np.ndarray
@@ -25,14 +33,8 @@ class Signal(NamedTuple):
     def when(self, index: int) -> int:
         return int(self.track.when[self.rows[index]])
 
-    @property
-    def label(self) -> str:
-        return {"loss": "{}", "gradient": "The norm of {}", "update": "The update to {}"}[self.kind].format(
-            self.track.name if self.track.name != "loss" else "The loss"
-        )
 
-
-def usable(kind: str, track: Track, values: np.ndarray, among: np.ndarray | bool = True) -> Signal:
+def usable(kind: Kind, track: Track, values: np.ndarray, among: np.ndarray | bool = True) -> Signal:
     rows = np.flatnonzero((values > 0) & (values < np.inf) & among)
     return Signal(kind, track, rows, values if len(rows) == len(values) else values[rows])
 
@@ -42,11 +44,11 @@ def loss_signal(evidence: Evidence, track: Track) -> Signal:
     values = track["value"]
     finite = values[np.isfinite(values)]
     shift = float(finite[:10].max() - 2 * finite.min()) if (finite < 0).any() else 0.0
-    return usable("loss", track, values + shift, evidence.sound(track))._replace(shift=shift)
+    return usable(Kind.LOSS, track, values + shift, evidence.sound(track))._replace(shift=shift)
 
 
 def gradient_signal(evidence: Evidence, track: Track) -> Signal:
-    return usable("gradient", track, norm(track), evidence.updated(track) & evidence.sound(track))
+    return usable(Kind.GRADIENT, track, norm(track), evidence.updated(track) & evidence.sound(track))
 
 
 def update_signal(evidence: Evidence, track: Track) -> Signal:
@@ -56,7 +58,7 @@ def update_signal(evidence: Evidence, track: Track) -> Signal:
         gaps = np.abs(np.diff(track.job, prepend=track.job[0]))
         if gaps.any():
             changes = changes / np.maximum(gaps / np.median(gaps[gaps > 0]), 1)
-    return usable("update", track, changes, evidence.sound(track))
+    return usable(Kind.UPDATE, track, changes, evidence.sound(track))
 
 
 def need_records(evidence: Evidence, records: int, *, losses: bool = True) -> None:

@@ -8,13 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import metricsunits as mu
-from metricsunits.diagnosis.rules import RULES
+from metricsunits.diagnosis import rules
+from metricsunits.diagnosis.rules import all_rules
 from metricsunits.store.schemas import STANDARD
 from metricsunits.views.terminal.diff import print_diff
 from metricsunits.views.terminal.findings import print_findings
 from tests.analysis.synthetic import Run, findings, table, veles
 from tests.conftest import ROOT
 
+RULES = all_rules()
 NAMES = [rule.name for rule in RULES]
 
 
@@ -128,3 +130,28 @@ def test_a_users_own_tables_may_have_our_names():
     run = Run()
     own = table([{"slave": "local", "step": 1, "lr": "high", "role": 3}])
     assert findings(mu.Results({"arrays": table(run.arrays), "updates": own, "tensors": own})) == []
+
+
+def test_a_rule_is_one_new_file(tmp_path, monkeypatch):
+    (tmp_path / "too_quiet.py").write_text(
+        "from dataclasses import dataclass\n"
+        "from metricsunits.diagnosis.findings import Finding\n"
+        "@dataclass\n"
+        "class Quiet(Finding):\n"
+        "    scalars: int\n"
+        "def check(evidence, limits):\n"
+        "    yield Quiet(len(evidence.scalars), place={'step': 3})\n"
+    )
+    monkeypatch.setattr(rules, "__path__", [*rules.__path__, str(tmp_path)])
+    diagnosis = mu.diagnose(mu.Results())
+    (found,) = diagnosis["findings"]
+    assert (diagnosis["checked"], found["figures"]) == (["too-quiet"], {"scalars": 0})
+    assert (found["rule"], found["message"]) == ("too-quiet", "Quiet at step 3: scalars 0")
+
+
+def test_the_failed_slave_comes_from_a_field_and_not_from_the_errors_words():
+    writer = {"attempt": 0, "name": "master", "status": "failed", "lost_peer": False, "unit_failed_on": "b"}
+    writer["error"] = "unit u failed in run() on a"
+    scalars = {"slave": ["a", "b"], "step": [1, 2], "name": ["x", "x"], "value": [1.0, 1.0]}
+    results = mu.Results({"scalars": scalars}, meta={"writers": [writer]}, complete=False)
+    assert [each["slave"] for each in mu.diagnose(results)["findings"]] == ["b"]

@@ -1,32 +1,27 @@
-"""The rules of `diagnose`: one module each, with its `Thresholds` and its `RULE`."""
+"""The rules of `diagnose`. Each module here is one, and is named as the rule is.
 
-from metricsunits.diagnosis.rules import (
-    exploding,
-    frozen,
-    idle_node,
-    incomplete,
-    loader_starved,
-    lost_updates,
-    memory_growth,
-    non_finite,
-    replica_drift,
-    spike,
-    straggler,
-    vanishing,
-)
+It has `check(evidence, limits)`, which yields findings. It may have `Thresholds`, a frozen dataclass of numbers that
+`limits` is an instance of, and `ORDER`, its place among findings of one severity.
+"""
 
-# Findings of one severity are listed in this order.
-RULES = (
-    non_finite.RULE,
-    frozen.RULE,
-    lost_updates.RULE,
-    exploding.RULE,
-    vanishing.RULE,
-    spike.RULE,
-    replica_drift.RULE,
-    straggler.RULE,
-    loader_starved.RULE,
-    memory_growth.RULE,
-    idle_node.RULE,
-    incomplete.RULE,
-)
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import make_dataclass
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from metricsunits.diagnosis.evidence import Evidence
+from metricsunits.diagnosis.findings import Finding, rule_name
+
+
+class Rule(NamedTuple):
+    name: str
+    thresholds: type
+    check: Callable[[Evidence, Any], Iterable[Finding]]
+
+
+def all_rules() -> list[Rule]:
+    modules = [import_module(each.name) for each in pkgutil.iter_modules(__path__, f"{__name__}.")]
+    modules.sort(key=lambda module: getattr(module, "ORDER", 1000))
+    none = make_dataclass("Thresholds", [])
+    return [Rule(rule_name(each.__name__), getattr(each, "Thresholds", none), each.check) for each in modules]

@@ -1,15 +1,16 @@
 """`exploding`: gradients, a loss or arrays that grow far beyond their history or their neighbours, and stay."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
-from metricsunits.diagnosis.findings import Finding, Rule
+from metricsunits.diagnosis.findings import Finding, Slaves
 from metricsunits.diagnosis.signals import (
+    Kind,
     Signal,
     level,
     loss_fell,
@@ -18,7 +19,8 @@ from metricsunits.diagnosis.signals import (
     recent_rates,
     usable,
 )
-from metricsunits.diagnosis.wording.phrases import after_rise, at, on, times
+
+ORDER = 40
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,28 @@ class Thresholds:
     neighbours: float = 1000.0  # One unit's gradient over that of the median unit.
 
 
+@dataclass
+class Explosion(Finding):
+    name: str
+    signal: Kind
+    before: float
+    peak: float
+    came_back: bool
+    lr: float | None = None
+    _: KW_ONLY
+    rates: np.ndarray
+
+
+@dataclass
+class HugeGradient(Finding):
+    name: str
+    signal: Kind
+    peak: float
+    neighbours: float
+    came_back: bool = False
+
+
 _OPENING = 3
-_ADVICE = "Lower the learning rate or add warm-up, clip the gradient norm, and check the scale of inputs and weights."
 
 
 class _Growth(NamedTuple):
@@ -40,7 +62,6 @@ class _Growth(NamedTuple):
     before: float
     peak: float
     last: float
-    subject: str
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
@@ -57,22 +78,21 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     first = min(found, key=lambda each: (each.signal.when(each.onset), -each.peak / each.before))
     signal, place = first.signal, first.signal.place(first.onset)
     slaves = {track.slave for track in (*evidence.arrays, *evidence.losses)}
-    where = on((each.signal.track.slave for each in found if each.peak == first.peak), slaves)
-    before, peak = first.before - signal.shift, first.peak - signal.shift
-    message = f"{first.subject}{where} exploded{at(place, 'from')}, from about {before:.3g} to {peak:.3g}"
-    figures = {"name": signal.track.name, "signal": signal.kind, "before": before, "peak": peak}
+    where = Slaves([each.signal.track.slave for each in found if each.peak == first.peak], slaves)
     # One blow is at its worst at once, and may take long to wear off.
     blow = signal.values[first.onset : first.onset + 2].max(initial=0) >= first.peak
     fading = blow and first.last < np.sqrt(first.before) * np.sqrt(first.peak)
-    figures["came_back"] = bool(first.last < 10 * first.before or fading)
-    if signal.kind == "gradient":
-        message += f", led by {signal.track.name}"
+    came_back = bool(first.last < 10 * first.before or fading)
+    figures = (
+        signal.track.name,
+        signal.kind,
+        first.before - signal.shift,
+        first.peak - signal.shift,
+        came_back,
+    )
     rates = recent_rates(evidence, place)
-    message += after_rise(rates)
-    if len(rates):
-        figures["lr"] = float(rates[-1])
-    advice = "Shorten the step, or check the scheme's stability." if signal.kind == "array" else _ADVICE
-    yield Finding("exploding", "critical", message, advice, figures, **place)
+    lr = float(rates[-1]) if len(rates) else None
+    yield Explosion(*figures, lr, rates=rates, severity="critical", place=place, where=where)
 
 
 def _main_losses(evidence: Evidence) -> list[Track]:
@@ -119,7 +139,7 @@ def _loss(
     if not top or high < limits.loss_factor * (start := _opening(signal.values, mine)):
         return None
     onset, before = _onset(signal.values, top, start / 5)
-    return _Growth(signal, onset, before, float(signal.values.max()), signal.values[-1], signal.label)
+    return _Growth(signal, onset, before, float(signal.values.max()), signal.values[-1])
 
 
 def _gradients(
@@ -145,14 +165,14 @@ def _gradients(
         return float(np.nan_to_num(norm(track)[track.tick == ticks[plain]]).sum())
 
     leader = max(evidence.gradients_by_slave[slave], key=size)
-    signal = Signal("gradient", leader, np.arange(len(leader)), norm(leader))
+    signal = Signal(Kind.GRADIENT, leader, np.arange(len(leader)), norm(leader))
     row = int(np.searchsorted(leader.tick, ticks[onset]))
-    return _Growth(signal, row, before, float(totals.max()), totals[-1], "The gradient norm")
+    return _Growth(signal, row, before, float(totals.max()), totals[-1])
 
 
 def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iterator[_Growth]:
     """Growth from zero at a steady pace, as a bias has, only doubles in the second half of a run."""
-    signals = [usable("array", track, norm(track), evidence.sound(track)) for track in tracks]
+    signals = [usable(Kind.ARRAY, track, norm(track), evidence.sound(track)) for track in tracks]
     largest = max(each.values[: len(each.values) // 2].max(initial=0) for each in signals)
     for signal in signals:
         values, half = signal.values, len(signal.values) // 2
@@ -165,9 +185,7 @@ def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iter
             if (changes[1 : onset + 1] > 1.05 * changes[:onset]).all():
                 onset = 0  # It never was calm.
             before = float(values[max(onset - 1, 0)])
-            yield _Growth(
-                signal, onset, before, float(values.max()), values[-1], f"The norm of {signal.track.name}"
-            )
+            yield _Growth(signal, onset, before, float(values.max()), values[-1])
 
 
 def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
@@ -175,7 +193,7 @@ def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Findin
     for tracks in evidence.gradients_by_slave.values():
         units: dict[str | None, tuple[float, Track]] = {}
         for track in tracks:
-            size = level(usable("gradient", track, norm(track), evidence.sound(track)).values[-100:])
+            size = level(usable(Kind.GRADIENT, track, norm(track), evidence.sound(track)).values[-100:])
             if size > units.get(name := evidence.unit_of(track), (0,))[0]:
                 units[name] = size, track
         ranked = sorted(units.values(), key=lambda each: each[0])
@@ -184,20 +202,7 @@ def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Findin
         (size, track), usual = ranked[-1], ranked[(len(ranked) - 2) // 2][0]
         if size > max(10, limits.neighbours * usual):
             place = track.place(int(np.argmax(norm(track) > limits.neighbours * usual)))
-            message = (
-                f"The norm of {track.name}{on([track.slave])} is {size:.3g}{at(place, 'from')}, "
-                f"{times(size / usual)} that of the median other unit"
+            yield HugeGradient(
+                track.name, Kind.GRADIENT, size, usual, place=place, where=Slaves([track.slave])
             )
-            figures = {
-                "name": track.name,
-                "signal": "gradient",
-                "peak": size,
-                "neighbours": usual,
-                "came_back": False,
-            }
-            advice = "Check the scale of this unit's input and of its initial weights."
-            yield Finding("exploding", "warning", message, advice, figures, **place)
             return
-
-
-RULE = Rule("exploding", Thresholds, check)

@@ -1,17 +1,19 @@
 """`frozen`: a trainable array that never moves, or that stopped while the others went on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
 from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
-from metricsunits.diagnosis.findings import Finding, NotChecked, Rule, Severity
+from metricsunits.diagnosis.findings import Finding, NotChecked, Severity, Slaves
 from metricsunits.diagnosis.signals import is_redundant
-from metricsunits.diagnosis.wording.phrases import at, on
-from metricsunits.words import count, listing
+from metricsunits.words import count
+
+ORDER = 20
 
 
 @dataclass(frozen=True)
@@ -20,34 +22,23 @@ class Thresholds:
     stopped_steps: int = 20  # The same, for one that moved before.
 
 
-# For each cause, the end of the sentence and what to try.
-_CAUSES = {
-    "not optimized": (
-        "it is not in the optimizer",
-        "Pass it to the optimizer, or set requires_grad=False if it is meant to stay.",
-    ),
-    "no step": ("the optimizer never stepped", "Call optimizer.step() after backward()."),
-    "no rate": ("the learning rate is 0", "Check the learning rate and its schedule."),
-    "no gradient": (
-        "no gradient reaches it",
-        "Look for an unused module, a detach() or no_grad() after it, or a zero_grad() before optimizer.step().",
-    ),
-    "zero gradient": (
-        "its gradient is exactly 0",
-        "Look for dead ReLUs, or a factor of 0 between it and the loss.",
-    ),
-    "ignored": (
-        "it has a gradient that no update applies",
-        "Check that it is in the optimizer, and its group's learning rate.",
-    ),
-    "unknown": ("", "Check that the update step covers it, or stop recording it if it is a constant."),
-}
-_PLURAL = {
-    "it is": "they are",
-    "it has a gradient": "they have gradients",
-    "its": "their",
-    "reaches it": "reaches them",
-}
+class Cause(Enum):
+    NOT_OPTIMIZED = "not optimized"
+    NO_STEP = "no step"
+    NO_RATE = "no rate"
+    NO_GRADIENT = "no gradient"
+    ZERO_GRADIENT = "zero gradient"
+    IGNORED = "ignored"
+    UNKNOWN = "unknown"
+
+
+@dataclass
+class Frozen(Finding):
+    cause: Cause
+    arrays: list[str]
+    records: int
+    _: KW_ONLY
+    never_moved: bool
 
 
 class _Still(NamedTuple):
@@ -68,7 +59,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
             if still := _still(evidence, track, row, latest, limits):
                 found.append((still, _severity(evidence, still, latest)))
     whole = evidence.stands_for_whole(still.track for still, _ in found)
-    groups: dict[tuple[str, Severity, bool], list[_Still]] = {}
+    groups: dict[tuple[Cause, Severity, bool], list[_Still]] = {}
     for still, severity in found:
         if still.track in whole:
             groups.setdefault((_cause(evidence, still), severity, still.never), []).append(still)
@@ -76,18 +67,10 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     for (cause, severity, never), stills in groups.items():
         first, names = stills[0], list(dict.fromkeys(still.track.name for still in stills))
         place = first.track.place(first.since)
-        reason, advice = _CAUSES[cause]
-        for one, many in _PLURAL.items() if len(names) > 1 else ():
-            reason = reason.replace(one, many)
-        what = (
-            f"never moved in {count(first.records, 'recorded step')}"
-            if never
-            else f"stopped moving{at(place)}"
+        where = Slaves([still.track.slave for still in stills], slaves)
+        yield Frozen(
+            cause, names, first.records, never_moved=never, severity=severity, place=place, where=where
         )
-        where = on((still.track.slave for still in stills), slaves)
-        message = f"{listing(names)}{where} {what}{reason and ': ' + reason}"
-        figures = {"cause": cause, "arrays": names, "records": first.records}
-        yield Finding("frozen", severity, message, advice, figures, **place)
 
 
 def _last_move(track: Track) -> int:
@@ -128,24 +111,21 @@ def _faded(gradient: Track | None, last_move: int) -> bool:
     return bool(len(sizes) and sizes[-1] < 1e-3 * np.max(sizes))
 
 
-def _cause(evidence: Evidence, still: _Still) -> str:
+def _cause(evidence: Evidence, still: _Still) -> Cause:
     track = still.track
-    facts, updates, gradient = (
-        evidence.facts(track),
-        evidence.updates.get(track.slave),
-        evidence.gradient_of(track),
-    )
+    facts, gradient = evidence.facts(track), evidence.gradient_of(track)
+    updates = evidence.updates.get(track.slave)
     if facts.optimized is False and facts.trainable:
-        return "not optimized"
+        return Cause.NOT_OPTIMIZED
     if updates and not updates.stepped.any():
-        return "no step"
+        return Cause.NO_STEP
     if updates and (updates.lr[updates.stepped] == 0).all():
-        return "no rate"
+        return Cause.NO_RATE
     sizes = norm(gradient)[gradient.tick >= track.tick[still.since]] if gradient else ()
     if len(sizes):
-        return "ignored" if np.any(sizes) else "zero gradient"
+        return Cause.IGNORED if np.any(sizes) else Cause.ZERO_GRADIENT
     # Without an optimizer, watch sees no gradient at all if the loop clears them before `step`.
-    return "no gradient" if facts.trainable and (updates or evidence.gradients) else "unknown"
+    return Cause.NO_GRADIENT if facts.trainable and (updates or evidence.gradients) else Cause.UNKNOWN
 
 
 def _severity(evidence: Evidence, still: _Still, latest: int | None) -> Severity:
@@ -155,6 +135,3 @@ def _severity(evidence: Evidence, still: _Still, latest: int | None) -> Severity
         return "warning"
     learns = latest is None or not evidence.may_be_constant(still.track)
     return "warning" if still.never and learns else "info"
-
-
-RULE = Rule("frozen", Thresholds, check)

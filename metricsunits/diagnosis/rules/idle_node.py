@@ -1,14 +1,16 @@
 """`idle-node`: a node that does next to nothing while the others work."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from metricsunits.analysis.system.series import Series
 from metricsunits.diagnosis.evidence import Evidence
-from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
-from metricsunits.words import count, duration, listing
+from metricsunits.diagnosis.findings import Finding, NotChecked
+from metricsunits.words import count
+
+ORDER = 110
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,18 @@ class Thresholds:
     persistence: float = 0.5  # The share of the others' working time for which it must idle.
 
 
+@dataclass
+class Idle(Finding):
+    node: str
+    nodes: list[str]
+    dimension: str
+    utilisation: float
+    others: float
+    _: KW_ONLY
+    seconds: float
+
+
 _MOST_BINS = 100
-_ADVICE = "Check that its process is alive and has joined, that it gets work, and that it uses its device."
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
@@ -61,13 +73,8 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         return
     node = min(idle, key=idle.__getitem__)
     own, rest, share = idle[node]
-    message = (
-        f"{'Node' if len(idle) == 1 else 'Nodes'} {listing([node, *idle])} idled for {duration(share * seconds)} "
-        f"while the others worked: {own:.0f}% of its {dimension[:3]}s in use, against {rest:.0f}%"
-    )
-    figures = {"node": node, "nodes": list(idle), "dimension": dimension, "utilisation": own, "others": rest}
     slave = min(processes.get(node, set()) - {"master"}, default=None)
-    yield Finding("idle-node", "warning", message, _ADVICE, figures, slave)
+    yield Idle(node, list(idle), dimension, own, rest, seconds=share * seconds, place={"slave": slave})
 
 
 def _loads(nodes: dict[str, list[Series]], limits: Thresholds) -> tuple[np.ndarray, float]:
@@ -91,6 +98,3 @@ def _loads(nodes: dict[str, list[Series]], limits: Thresholds) -> tuple[np.ndarr
         )
         loads.append(sums / counts)
     return np.array(loads), (end - start) / 1e9
-
-
-RULE = Rule("idle-node", Thresholds, check)

@@ -1,101 +1,91 @@
 """`incomplete`: a run that did not stop cleanly, with each slave's last step and open span."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from textwrap import shorten
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum
 from typing import Any
 
 import pyarrow.compute as pc
 
 from metricsunits.analysis.arrays.curves import natural
 from metricsunits.diagnosis.evidence import Evidence
-from metricsunits.diagnosis.findings import Finding, NotChecked, Rule, Severity
-from metricsunits.diagnosis.wording.phrases import at, on, whom
+from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
 from metricsunits.query.attempts import current
-from metricsunits.words import count
+from metricsunits.store.writers import Status, WriterRecord, writers_in
+
+ORDER = 120
 
 
-@dataclass(frozen=True)
-class Thresholds:
-    """This rule has none."""
+class Outcome(Enum):
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    UNFINISHED = "killed or live"
+    DAMAGED = "damaged"
 
 
-_LOST_PEER = re.compile(
-    r"connection (closed|reset)|broken pipe|gloo|nccl|Dist(Backend|Network|Store)Error", re.I
-)
-_UNIT_ERROR = re.compile(r"unit .+? failed in \w+\(\) on (master for )?(?P<slave>[^\s,:]+)")
-_ADVICE = {
-    "failed": "Fix that error; the run's log has the traceback.",
-    "interrupted": "Start it again in the same folder to add an attempt.",
-    "killed or live": "If it has ended, look for an out-of-memory kill or a time limit in the scheduler's log.",
-    "damaged": "Copy the run folder again, whole.",
-}
+@dataclass
+class RowsLost(Finding):
+    rows_not_written: int
 
 
-def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
-    results = evidence.results
-    writers = [each for each in results.meta.get("writers", []) if isinstance(each, dict)]
+@dataclass
+class Incomplete(Finding):
+    status: Outcome
+    slaves: list[dict[str, Any]]  # Each one's last step, job and open span, the most suspect first.
+    _: KW_ONLY
+    first: WriterRecord | None  # The writer whose end came first.
+
+
+def check(evidence: Evidence, limits: object) -> Iterator[Finding]:
+    results, writers = evidence.results, writers_in(evidence.results.meta)
     if results.complete and not writers:
         raise NotChecked("this source does not say how the run ended")
-    if lost := sum(each.get("rows_not_written") or 0 for each in writers):
-        message = f"{count(lost, 'row')} could not be written, so the record has gaps"
-        advice = "Free some space or quota in the run folder; the run's log names the error."
-        yield Finding("incomplete", "warning", message, advice, {"rows_not_written": lost})
+    if lost := sum(each.rows_not_written for each in writers):
+        yield RowsLost(lost)
     if results.complete:
         return
-    attempt = max((each.get("attempt") or 0 for each in writers), default=0)
-    status, culprits, head = _ending([each for each in writers if each.get("attempt") == attempt])
-    slaves = _last_signs(evidence, attempt)
-    crowd = Counter(map(_state, slaves.values()))
-
-    def suspicion(name: str | None) -> tuple[Any, ...]:
-        """In a hang, the one to look at is elsewhere than the crowd, or behind it."""
-        return name not in culprits, crowd[_state(slaves[name])], slaves[name]["step"] or 0, natural(name)
-
-    order = sorted(slaves, key=suspicion)
-    alike: dict[str, list[str | None]] = {}
-    for name in order:
-        alike.setdefault(_state(slaves[name]), []).append(name)
-    parts = [f"{whom(names) or 'it'} {state}" for state, names in alike.items()]
-    message = "; ".join([head, *parts[:4], *(["the figures list the rest"] if parts[4:] else [])])
-    places = [{"slave": name, **slaves[name]} for name in order]
-    place = {key: places[0][key] for key in ("slave", "step", "job")} if places else {}
-    severity: Severity = "critical" if status == "failed" else "warning"
-    yield Finding(
-        "incomplete", severity, message, _ADVICE[status], {"status": status, "slaves": places}, **place
+    attempt = max((each.attempt or 0 for each in writers), default=0)
+    writers = [each for each in writers if each.attempt == attempt]
+    unclean = sorted((each for each in writers if each.status is not Status.COMPLETE), key=_blame)
+    first = unclean[0] if unclean else None
+    outcome = Outcome[first.status.name] if first else Outcome.DAMAGED if writers else Outcome.UNFINISHED
+    names = [each.name for each in unclean if each.status is unclean[0].status]
+    names = names[:1] if outcome is Outcome.FAILED else names
+    # Only the master writes, whichever slave failed.
+    places = _by_suspicion(
+        evidence, attempt, [first.unit_failed_on] if first and first.unit_failed_on else names
+    )
+    yield Incomplete(
+        outcome,
+        places,
+        first=first,
+        severity="critical" if outcome is Outcome.FAILED else "warning",
+        place={key: places[0][key] for key in ("slave", "step", "job")} if places else {},
+        where=Slaves(names if len(names) < len(writers) else []),
     )
 
 
-def _ending(writers: list[dict[str, Any]]) -> tuple[str, list[str | None], str]:
-    """How the last attempt ended, on which slaves that began, and the same in words."""
-
-    def blame(writer: dict[str, Any]) -> tuple[int, int]:
-        # When one rank fails the launcher kills the others, and when one is killed the others fail.
-        own_fault = writer.get("status") == "failed" and not _LOST_PEER.search(str(writer.get("error")))
-        return 0 if own_fault else 2 if writer.get("status") else 1, writer.get("stopped_ns") or 0
-
-    unclean = sorted((each for each in writers if each.get("status") != "complete"), key=blame)
-    if writers and not unclean:
-        return "damaged", [], "Part of the record is damaged or missing"
-    status = unclean[0].get("status") if unclean else None
-    names = [each.get("name") for each in unclean if each.get("status") == status]
-    names = names[:1] if status == "failed" else names
-    where = on(names) if len(names) < len(writers) else ""
-    if status == "failed":
-        error = shorten(str(unclean[0].get("error") or "an error"), 300, placeholder=" [cut]").rstrip(".")
-        if unit_error := _UNIT_ERROR.match(error):  # Only the master writes, whichever slave failed.
-            return "failed", [unit_error["slave"]], f"The run stopped because {error}"
-        return "failed", names, f"The run failed{where} with {error}"
-    if status == "interrupted":
-        return "interrupted", names, f"The run was interrupted{where}"
-    return "killed or live", names, f"The run was killed{where}, or is still running"
+def _blame(writer: WriterRecord) -> tuple[int, int]:
+    """When one rank fails the launcher kills the others, and when one is killed the others fail."""
+    own_fault = writer.status is Status.FAILED and not writer.lost_peer
+    return 0 if own_fault else 1 if writer.status is Status.UNFINISHED else 2, writer.stopped_ns or 0
 
 
-def _state(last: dict[str, Any]) -> str:
-    reached = at(last, "got to").strip() or "finished no step"
-    return reached + (f" and then stayed in {last['open_span']!r}" if last["open_span"] else "")
+def _by_suspicion(evidence: Evidence, attempt: int, culprits: list[str | None]) -> list[dict[str, Any]]:
+    """In a hang, the one to look at is elsewhere than the crowd, or behind it."""
+    slaves = _last_signs(evidence, attempt)
+    crowd = Counter(tuple(last.values()) for last in slaves.values())
+
+    def suspicion(name: str | None) -> tuple[Any, ...]:
+        return (
+            name not in culprits,
+            crowd[tuple(slaves[name].values())],
+            slaves[name]["step"] or 0,
+            natural(name),
+        )
+
+    return [{"slave": name, **slaves[name]} for name in sorted(slaves, key=suspicion)]
 
 
 def _last_signs(evidence: Evidence, attempt: int) -> dict[str | None, dict[str, Any]]:
@@ -126,6 +116,3 @@ def _last_signs(evidence: Evidence, attempt: int) -> dict[str | None, dict[str, 
             if span["kind"] != "load" and (span["kind"] != "step" or not slaves[span["slave"]]["open_span"]):
                 slaves[span["slave"]]["open_span"] = span["name"]
     return slaves
-
-
-RULE = Rule("incomplete", Thresholds, check)

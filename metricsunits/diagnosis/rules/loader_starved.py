@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricsunits.diagnosis.evidence import Evidence
-from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
-from metricsunits.diagnosis.wording.phrases import at, on
-from metricsunits.words import count, duration
+from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
+from metricsunits.words import count
+
+ORDER = 90
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,11 @@ class Thresholds:
     steps: int = 3  # Steps needed, besides the first batch.
 
 
-_ADVICE = (
-    "Raise the loader's num_workers, set persistent_workers=True, or decode and cache the data beforehand."
-)
+@dataclass
+class Starved(Finding):
+    share: float
+    wait_s: float
+    slaves: list[str | None]
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
@@ -45,13 +48,6 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         return
     share, mean, worst, number = max(starved, key=lambda each: round(each[0], 3))
     names = [each[2].slave for each in starved]
-    place = {"step": None, "job": number} if worst.in_jobs else {"step": number, "job": None}
-    message = (
-        f"The loop{on(names, (each.slave for each in evidence.step_times))} spends {share:.0%} of its time waiting "
-        f"for the loader{at(place, 'from')}: {duration(mean)} in a step of {duration(mean / share)}"
-    )
-    figures = {"share": share, "wait_s": mean, "slaves": names}
-    yield Finding("loader-starved", "warning", message, _ADVICE, figures, worst.slave, **place)  # type: ignore[arg-type]
-
-
-RULE = Rule("loader-starved", Thresholds, check)
+    place = {"slave": worst.slave, "job" if worst.in_jobs else "step": number}
+    where = Slaves(names, [each.slave for each in evidence.step_times])
+    yield Starved(share, mean, names, place=place, where=where)

@@ -7,16 +7,25 @@ import numpy as np
 
 from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence
-from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
+from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
 from metricsunits.diagnosis.signals import is_redundant
-from metricsunits.diagnosis.wording.phrases import on
-from metricsunits.words import listing
+
+ORDER = 30
 
 
 @dataclass(frozen=True)
 class Thresholds:
     share: float = 0.95  # Of the elements with a gradient that stay unchanged, in each quarter of the run.
     steps: int = 5  # Recorded updates needed.
+
+
+@dataclass
+class LostUpdates(Finding):
+    arrays: list[str]
+    dtype: str | None
+    share: float
+    magnitude: float
+    smallest_update: float | None = None
 
 
 _EPSILON = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "float64": 2.0**-53}
@@ -48,20 +57,9 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         found.sort(key=lambda each: -each[2])
         (track, row, typical), names = found[0], list(dict.fromkeys(each[0].name for each in found))
         magnitude = float(track["l2"][row] / np.sqrt(track["size"][row]))
-        where = on((each[0].slave for each in found), slaves)
-        message = (
-            f"Updates to {listing(names)}{where} are rounded away{f' in {dtype}' if dtype else ''}: "
-            f"in a step, {'up to ' if names[1:] else ''}{typical:.0%} of the elements that have a gradient do not move"
-        )
-        figures = {"arrays": names, "dtype": dtype, "share": typical, "magnitude": magnitude}
-        if dtype in _EPSILON:
-            figures["smallest_update"] = magnitude * _EPSILON[dtype] / 2
-        advice = (
-            "Keep these weights in float32 and use autocast, or use stochastic rounding or Kahan summation."
-            if dtype in ("bfloat16", "float16")
-            else "Raise the learning rate, or keep these weights in a wider type."
-        )
-        yield Finding("lost-updates", "warning", message, advice, figures, **track.place(row))
+        smallest = magnitude * _EPSILON[dtype] / 2 if dtype in _EPSILON else None
+        where = Slaves([each[0].slave for each in found], slaves)
+        yield LostUpdates(names, dtype, typical, magnitude, smallest, place=track.place(row), where=where)
 
 
 def _lost_share(evidence: Evidence, track: Track, gradient: Track) -> tuple[np.ndarray, np.ndarray]:
@@ -81,6 +79,3 @@ def _lost_share(evidence: Evidence, track: Track, gradient: Track) -> tuple[np.n
 def _is_rounding(dtype: str | None, share: float) -> bool:
     """A wide array in which not one element ever moves is frozen for another reason."""
     return share < 1 or (dtype is not None and dtype not in ("float32", "float64"))
-
-
-RULE = Rule("lost-updates", Thresholds, check)

@@ -1,14 +1,16 @@
 """`memory-growth`: memory whose floor rises steadily after start-up."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from metricsunits.analysis.system.series import Series
 from metricsunits.diagnosis.evidence import Evidence
-from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
-from metricsunits.words import count, duration
+from metricsunits.diagnosis.findings import Finding, NotChecked
+from metricsunits.words import count
+
+ORDER = 100
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,20 @@ class Thresholds:
     steadiness: float = 0.3  # Each quarter's growth, of the mean quarter's.
 
 
-_PERCENTAGES = {
-    "GPUMemoryUtilization": "{} on ",
-    "ContainerMemory": "the container on ",
-    "MemoryUsedPercent": "",
-}
-_ADVICE = (
-    "Look for a list or cache that grows with each step, such as losses kept without .item() or .detach(); "
-    "tracemalloc can name the line."
-)
+@dataclass
+class Growth(Finding):
+    node: str
+    dimension: str
+    name: str
+    from_: float
+    to: float
+    per_second: float
+    _: KW_ONLY
+    seconds: float
+    other_places: int
+
+
+_PERCENTAGES = ("GPUMemoryUtilization", "ContainerMemory", "MemoryUsedPercent")
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
@@ -48,27 +55,9 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     if not grown:
         return
     series, (low, high, seconds) = max(grown, key=lambda each: (each[0].unit == "B", each[1][1] - each[1][0]))
-    if series.dimension == "ProcessMemory":
-        slave, scale, unit = series.name, 1e-6, " MB"
-        subject = "the process" if slave == "local" else slave
-    else:
-        slave, scale, unit = None, 1, "%"
-        subject = _PERCENTAGES[series.dimension].format(series.name) + series.node
-    message = (
-        f"The memory of {subject} grows steadily, from {low * scale:,.0f}{unit} to {high * scale:,.0f}{unit} "
-        f"in {duration(seconds)}"
-    )
-    message += f", as it does in {count(len(grown) - 1, 'other place')}" if grown[1:] else ""
-    figures = {
-        "node": series.node,
-        "dimension": series.dimension,
-        "name": series.name,
-        "from": low,
-        "to": high,
-    }
-    yield Finding(
-        "memory-growth", "warning", message, _ADVICE, figures | {"per_second": (high - low) / seconds}, slave
-    )
+    place = {"slave": series.name} if series.dimension == "ProcessMemory" else {}
+    figures = series.node, series.dimension, series.name, low, high, (high - low) / seconds
+    yield Growth(*figures, seconds=seconds, other_places=len(grown) - 1, place=place)
 
 
 def _settled(series: Series, limits: Thresholds) -> np.ndarray:
@@ -97,6 +86,3 @@ def _rise(series: Series, samples: np.ndarray, limits: Thresholds) -> tuple[floa
     if rises.sum() <= needed or rises.min() < limits.steadiness * rises.mean() or times[-1] == times[0]:
         return None
     return float(values[0]), float(values[-1]), float(times[-1] - times[0]) / 1e9
-
-
-RULE = Rule("memory-growth", Thresholds, check)

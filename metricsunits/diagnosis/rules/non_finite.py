@@ -1,17 +1,19 @@
 """`non-finite`: the first NaN or inf, in the order in which a step computes things."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum, IntEnum, auto
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from metricsunits.analysis.arrays.curves import natural
 from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence, Updates, by_slave, change, norm, union
-from metricsunits.diagnosis.findings import Finding, NotChecked, Rule, Severity
-from metricsunits.diagnosis.wording.phrases import at, on, whom
+from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
+
+ORDER = 10
 
 
 @dataclass(frozen=True)
@@ -20,24 +22,49 @@ class Thresholds:
     skipped_losses: int = 10  # The same, for those with a NaN loss, which no smaller scale can cure.
 
 
-# Running statistics are written in the forward pass. Other buffers and scalars may be derived from anything.
-_OUTPUT, _LOSS, _RUNNING, _GRADIENT, _WEIGHT, _BUFFER, _SCALAR = range(7)
-_ADVICE = {
-    _OUTPUT: "Check this module's input at that step, and any log, division or exponential in or before it.",
-    _BUFFER: "Check what writes this buffer.",
-    _RUNNING: "Check this module's input at that step.",
-    _LOSS: "Check that step's batch and the loss function.",
-    _GRADIENT: "Look for sqrt, log, a norm or a division near zero in the backward pass at or after this layer.",
-    _WEIGHT: "Check what writes this array: the step size, an epsilon that rounds to 0, or a division by zero.",
-    _SCALAR: "Check how this value is computed, such as a mean over nothing.",
-}
+class Stage(IntEnum):
+    """Running statistics are written in the forward pass. Other buffers and scalars may be derived from anything."""
+
+    OUTPUT, LOSS, RUNNING, GRADIENT, WEIGHT, BUFFER, SCALAR = range(7)
+
+
+class Sequel(Enum):
+    """What became of a bad value that reached no weight."""
+
+    STAYED = auto()
+    SCALER_SKIPPED = auto()
+    WENT_AWAY = auto()
+    SPARED_THE_WEIGHTS = auto()
+
+
+@dataclass
+class NonFinite(Finding):
+    name: str
+    value: Literal["NaN", "inf"]
+    spread_to: int
+    _: KW_ONLY
+    stage: Stage
+    in_every_gradient: bool
+    has_modules: bool
+    sequel: Sequel = Sequel.STAYED
+
+
+@dataclass
+class ReachedWeights(NonFinite):
+    reached_weights_at: int | None
+    slaves: list[str | None]
+    _: KW_ONLY
+    last: Mapping[str, Any]  # The place of the last slave's first bad weight.
+    began_there: bool
+    at_one_moment: bool
+    at_once: bool
 
 
 class _Hit(NamedTuple):
     """The bad rows of one track."""
 
     track: Track
-    stage: int
+    stage: Stage
     rows: np.ndarray
     is_nan: np.ndarray
 
@@ -62,7 +89,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         return
     # A NaN that went away is not the cause of a later one that stays.
     clean = np.setdiff1d(union(hit.track.when for hit in hits), union(hit.when for hit in hits))
-    spoilt = [hit.when.min() for hit in hits if hit.stage == _WEIGHT]
+    spoilt = [hit.when.min() for hit in hits if hit.stage == Stage.WEIGHT]
     before = clean[clean < min(spoilt)] if spoilt else clean[:0]
     split = before[-1] if len(before) else np.iinfo(np.int64).min
     for episode in (
@@ -83,18 +110,25 @@ def _bad_arrays(evidence: Evidence) -> Iterator[_Hit]:
             nan, inf = np.isnan(track[column]) & track.known(column), np.isinf(track[column])
         if not (nan.any() or inf.any()):
             continue
-        kind, role = track.kind, evidence.facts(track).role
-        stage = {"output": _OUTPUT, "gradient": _GRADIENT}.get(kind, _BUFFER if role == "buffer" else _WEIGHT)
-        if stage == _BUFFER and str(track.key[2]).startswith("running_"):
-            stage = _RUNNING
-        if (
-            kind == "weight"
-            and role != "parameter"
-            and 0 < track["infs"][0] < track["size"][0] + (role == "buffer")
-        ):
-            inf = track["infs"] > track["infs"][0]  # A mask or a table of distances has them from the start.
+        role = evidence.facts(track).role
+        if track.kind == "weight" and role != "parameter" and _has_infs_by_design(track, role):
+            inf = track["infs"] > track["infs"][0]
         rows = np.flatnonzero(nan | inf)
-        yield _Hit(track, stage, rows, nan[rows])
+        yield _Hit(track, _stage(track, role), rows, nan[rows])
+
+
+def _stage(track: Track, role: str | None) -> Stage:
+    if track.kind != "weight":
+        return Stage.OUTPUT if track.kind == "output" else Stage.GRADIENT
+    if role != "buffer":
+        return Stage.WEIGHT
+    return Stage.RUNNING if str(track.key[2]).startswith("running_") else Stage.BUFFER
+
+
+def _has_infs_by_design(track: Track, role: str | None) -> bool:
+    """A mask or a table of distances has some from the start, and a buffer may start with nothing else."""
+    starts_with_some, starts_with_others = track["infs"][0] > 0, track["infs"][0] < track["size"][0]
+    return bool(starts_with_some and (starts_with_others or role == "buffer"))
 
 
 def _bad_scalars(evidence: Evidence) -> Iterator[_Hit]:
@@ -105,7 +139,7 @@ def _bad_scalars(evidence: Evidence) -> Iterator[_Hit]:
         if track not in losses and bad[0]:
             continue  # A placeholder, such as a best score that starts at inf.
         if len(rows := np.flatnonzero(bad)):
-            yield _Hit(track, _LOSS if track in losses else _SCALAR, rows, np.isnan(values[rows]))
+            yield _Hit(track, Stage.LOSS if track in losses else Stage.SCALAR, rows, np.isnan(values[rows]))
 
 
 def _unexcused(evidence: Evidence, hits: list[_Hit], limits: Thresholds) -> list[_Hit]:
@@ -113,13 +147,13 @@ def _unexcused(evidence: Evidence, hits: list[_Hit], limits: Thresholds) -> list
     skipped = {slave: _skipped(evidence, slave, hits, limits) for slave in {hit.track.slave for hit in hits}}
     hits = [
         hit
-        if hit.stage in (_RUNNING, _WEIGHT, _BUFFER)
+        if hit.stage in (Stage.RUNNING, Stage.WEIGHT, Stage.BUFFER)
         else hit.keep(~np.isin(hit.track.step[hit.rows], skipped[hit.track.slave]))
         for hit in hits
     ]
-    harm = min((hit.when.min() for hit in hits if hit.stage != _OUTPUT and len(hit.rows)), default=None)
+    harm = min((hit.when.min() for hit in hits if hit.stage != Stage.OUTPUT and len(hit.rows)), default=None)
     for number, hit in enumerate(hits):
-        if hit.stage == _OUTPUT and 0 in hit.rows[:1] and hit.when[0] != harm:
+        if hit.stage == Stage.OUTPUT and 0 in hit.rows[:1] and hit.when[0] != harm:
             hits[number] = hit.keep(hit.is_nan)
     return [hit for hit in hits if len(hit.rows)]
 
@@ -135,7 +169,7 @@ def _skipped(evidence: Evidence, slave: str | None, hits: list[_Hit], limits: Th
     lost = union(
         hit.track.step[hit.rows[hit.is_nan]]
         for hit in hits
-        if hit.stage == _LOSS and hit.track.slave == slave
+        if hit.stage == Stage.LOSS and hit.track.slave == slave
     )
     excused &= np.bincount(streak, skipped & np.isin(ends, lost))[streak] < limits.skipped_losses
     # The steps that accumulated a gradient share the fate of its update.
@@ -149,7 +183,7 @@ def _inferred(evidence: Evidence, slave: str | None, hits: list[_Hit]) -> Update
     steps = union(track.step for track in weights)
     moved = union(track.step[change(track) != 0] for track in weights)
     bad = union(
-        hit.track.step[hit.rows] for hit in hits if hit.stage == _GRADIENT and hit.track.slave == slave
+        hit.track.step[hit.rows] for hit in hits if hit.stage == Stage.GRADIENT and hit.track.slave == slave
     )
     stepped = np.isin(steps, moved)
     spoilt = union(track.step[~np.isfinite(norm(track))] for track in weights)
@@ -177,48 +211,30 @@ def _finding(evidence: Evidence, hits: list[_Hit], slaves: set[str | None]) -> F
     keys = {hit.track: _cause_first(evidence, hit) for hit in hits}
     hits = sorted(hits, key=lambda hit: keys[hit.track])
     origin = _origin([hit for hit in hits if keys[hit.track][:2] == keys[hits[0].track][:2]])
-    first, names = origin[0], {hit.track.name for hit in hits}
-    place, is_nan = first.place, first.is_nan[first.when.argmin()]
-    where = on((hit.track.slave for hit in origin), slaves)
-    message = f"{'NaN' if is_nan else 'An inf'} first appeared in {first.track.name}{where}{at(place)}"
-    figures: dict[str, Any] = {
-        "name": first.track.name,
-        "value": "NaN" if is_nan else "inf",
-        "spread_to": len(names) - 1,
-    }
-    lasting = any(hit.rows[-1] == len(hit.track) - 1 for hit in hits if hit.stage != _SCALAR)
-    reached = {hit.track.slave: hit for hit in reversed(hits) if hit.stage == _WEIGHT}  # Each slave's first.
-    updates = evidence.updates.get(first.track.slave)
-    if reached:
-        last = max(reached.values(), key=lambda hit: keys[hit.track])
-        figures |= {"reached_weights_at": last.place["step"], "slaves": sorted(reached, key=natural)}
-        who, moments = whom(reached, slaves), {keys[hit.track][0] for hit in reached.values()}
-        if first.stage != _WEIGHT or len(reached) > len(origin):
-            when = at(last.place, "at" if len(moments) == 1 else "by")
-            message += f", and reached the weights{who and ' of ' + who}"
-            message += " in that step" if moments == {keys[first.track][0]} else when
-        elif len(names) > 1:
-            message += f", and spread to {len(names) - 1:,} more of the recorded values"
-    elif updates and updates.skipped[updates.step == place["step"]].any():
-        message += ", and the loss scaler then skipped update after update"
-    elif not lasting:
-        message += ", and went away" + (" without reaching the weights" if evidence.weights else "")
-    severity: Severity = "critical" if reached or lasting else "warning"
-    advice = _ADVICE[first.stage]
+    first = origin[0]
+    value: Literal["NaN", "inf"] = "NaN" if first.is_nan[first.when.argmin()] else "inf"
+    figures = first.track.name, value, len({hit.track.name for hit in hits}) - 1
     mine = evidence.gradients_by_slave.get(first.track.slave, [])
-    if (
-        first.stage == _GRADIENT
-        and len(mine) > 1
-        and all(keys.get(each, ())[:2] == keys[first.track][:2] for each in mine)
-    ):
-        advice += (
-            " Every gradient has it, so the layer is unsure: clipping by norm spreads one NaN to all of them."
+    facts: dict[str, Any] = {
+        "place": first.place,
+        "where": Slaves([hit.track.slave for hit in origin], slaves),
+        "stage": first.stage,
+        "in_every_gradient": len(mine) > 1
+        and all(keys.get(each, ())[:2] == keys[first.track][:2] for each in mine),
+        "has_modules": any(evidence.facts(each).role == "parameter" for each in evidence.arrays),
+    }
+    if reached := {hit.track.slave: hit for hit in reversed(hits) if hit.stage == Stage.WEIGHT}:
+        last = max(reached.values(), key=lambda hit: keys[hit.track]).place
+        moments = {keys[hit.track][0] for hit in reached.values()}
+        facts["began_there"] = first.stage == Stage.WEIGHT and len(reached) <= len(origin)
+        facts |= {"at_one_moment": len(moments) == 1, "at_once": moments == {keys[first.track][0]}}
+        return ReachedWeights(
+            *figures, last["step"], sorted(reached, key=natural), last=last, severity="critical", **facts
         )
-    if first.stage in (_LOSS, _RUNNING) and any(
-        evidence.facts(each).role == "parameter" for each in evidence.arrays
-    ):
-        advice += " With activations=True, watch names the first bad module."
-    return Finding("non-finite", severity, message, advice, figures, **place)
-
-
-RULE = Rule("non-finite", Thresholds, check)
+    lasting = any(hit.rows[-1] == len(hit.track) - 1 for hit in hits if hit.stage != Stage.SCALAR)
+    updates = evidence.updates.get(first.track.slave)
+    if updates and updates.skipped[updates.step == first.place["step"]].any():
+        facts["sequel"] = Sequel.SCALER_SKIPPED
+    elif not lasting:
+        facts["sequel"] = Sequel.SPARED_THE_WEIGHTS if evidence.weights else Sequel.WENT_AWAY
+    return NonFinite(*figures, severity="critical" if lasting else "warning", **facts)

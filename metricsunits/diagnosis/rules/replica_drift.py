@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ import numpy as np
 from metricsunits.analysis.arrays.curves import natural
 from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence, change, norm
-from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
-from metricsunits.diagnosis.wording.phrases import at
-from metricsunits.words import count, listing
+from metricsunits.diagnosis.findings import Finding, NotChecked
+
+ORDER = 70
 
 
 @dataclass(frozen=True)
@@ -21,22 +22,25 @@ class Thresholds:
     equal_steps: int = 3  # Arrays not declared replicas count as such after changing alike this often.
 
 
-_CAUSES = {
-    "gradient": (
-        "their gradients differ too, so they were not averaged",
-        "Call the DistributedDataParallel wrapper and not its .module, and look for no_sync() or a hook that "
-        "changes a gradient on one rank.",
-    ),
-    "start": (
-        "they may never have been equal",
-        "Broadcast the weights after initialising or loading them, or load the same checkpoint on every rank.",
-    ),
-    "update": (
-        "their gradients were equal, so the update or a write on one rank differs",
-        "Look for code that changes weights, the learning rate or the optimizer's state on one rank only.",
-    ),
-    "unknown": ("", "Look for code that changes weights or gradients on one rank only."),
-}
+class Cause(Enum):
+    GRADIENT = "gradient"
+    START = "start"
+    UPDATE = "update"
+    UNKNOWN = "unknown"
+
+
+@dataclass
+class Drift(Finding):
+    cause: Cause
+    tensors: list[str]
+    tensors_in_the_end: int
+    norms: dict[str | None, float]
+    _: KW_ONLY
+    odd: list[str | None]
+    others: list[str | None]
+    sure: bool  # Whether it is plain which side moved away.
+    was_equal: bool
+    rejoined: bool
 
 
 class _History(NamedTuple):
@@ -82,26 +86,20 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     together = [parting for parting in partings if parting.step == step]
     first = together[0]
     odd, others, sure = _odd_ones(first)
-    cause = _cause(evidence, first)
-    reason, advice = _CAUSES[cause]
-    place = odd[0].place(first.rows[odd[0]])
-    ranks = [listing(each.slave for each in group) for group in (odd, others)]
-    if not first.was_equal:
-        message = f"{odd[0].name} differs between {ranks[1]} and {ranks[0]}{at(place, 'from')}"
-    elif sure:
-        message = f"{odd[0].name} on {ranks[0]} parted from {ranks[1]}{at(place)}"
-    else:
-        message = f"The copies of {odd[0].name} on {ranks[1]} and {ranks[0]} parted{at(place)}"
-    message += f", along with {count(len(together) - 1, 'other tensor')}" if together[1:] else ""
     rejoined = all(parting.rejoined for parting in partings)
-    message += ", and they met again later" if rejoined else reason and f": {reason}"
-    figures = {
-        "cause": cause,
-        "tensors": [next(iter(parting.rows)).name for parting in together],
-        "tensors_in_the_end": len(partings),
-        "norms": {track.slave: float(norm(track)[row]) for track, row in first.rows.items()},
-    }
-    yield Finding("replica-drift", "warning" if rejoined else "critical", message, advice, figures, **place)
+    yield Drift(
+        cause=_cause(evidence, first),
+        tensors=[next(iter(parting.rows)).name for parting in together],
+        tensors_in_the_end=len(partings),
+        norms={track.slave: float(norm(track)[row]) for track, row in first.rows.items()},
+        odd=[each.slave for each in odd],
+        others=[each.slave for each in others],
+        sure=sure,
+        was_equal=first.was_equal,
+        rejoined=rejoined,
+        severity="warning" if rejoined else "critical",
+        place=odd[0].place(first.rows[odd[0]]),
+    )
 
 
 def _pairs(one: Track, other: Track) -> tuple[np.ndarray, np.ndarray]:
@@ -138,9 +136,7 @@ def _parting(tracks: list[Track]) -> _Parting | None:
     tracks = sorted(tracks, key=lambda track: natural(track.slave or ""))
     rows = {track: int(np.argmax(track.step == step)) for track in tracks if step in track.step}
     if len({int(track["checksum"][row]) for track, row in rows.items()}) < 2:
-        return (
-            None  # The step is there twice, as when two runs are loaded together, and the first copies agree.
-        )
+        return None  # The step is there twice, and the first copies agree.
     return _Parting(step, rows, bool(equal[0]), all(equal[-1] for _, equal in parted))
 
 
@@ -149,12 +145,9 @@ def _odd_ones(parting: _Parting) -> tuple[list[Track], list[Track], bool]:
     sums = {track: int(track["checksum"][row]) for track, row in parting.rows.items()}
     steps = {track: np.nan_to_num(change(track)[row]) for track, row in parting.rows.items()}
     leapt = {track: bool(steps[track] > 1.5 * min(steps.values()) > 0) for track in sums}
-    if all(row and not change(track)[row - 1] for track, row in parting.rows.items()) and not any(
-        leapt.values()
-    ):
-        leapt = {
-            track: bool(steps[track] > 0 == min(steps.values())) for track in sums
-        }  # One woke from rest.
+    were_at_rest = all(row and not change(track)[row - 1] for track, row in parting.rows.items())
+    if were_at_rest and not any(leapt.values()):
+        leapt = {track: bool(steps[track] > 0 == min(steps.values())) for track in sums}
     votes = Counter(sums.values())
     right = sums[min(sums, key=lambda track: (-votes[sums[track]], leapt[track]))]
     odd = [each for each in sums if sums[each] != right]
@@ -162,7 +155,7 @@ def _odd_ones(parting: _Parting) -> tuple[list[Track], list[Track], bool]:
     return odd, [each for each in sums if sums[each] == right], sure
 
 
-def _cause(evidence: Evidence, parting: _Parting) -> str:
+def _cause(evidence: Evidence, parting: _Parting) -> Cause:
     gradients = [evidence.gradient_of(track) for track in parting.rows]
     sums = [
         each["checksum"][each.step == parting.step] for each in gradients if each and each.has("checksum")
@@ -171,8 +164,5 @@ def _cause(evidence: Evidence, parting: _Parting) -> str:
         set(np.concatenate(sums).tolist()) if len(sums) == len(gradients) and all(map(len, sums)) else set()
     )
     if len(distinct) > 1:
-        return "gradient"
-    return "start" if not parting.was_equal else "update" if distinct else "unknown"
-
-
-RULE = Rule("replica-drift", Thresholds, check)
+        return Cause.GRADIENT
+    return Cause.START if not parting.was_equal else Cause.UPDATE if distinct else Cause.UNKNOWN

@@ -1,14 +1,15 @@
 """`spike`: a loss, gradient or update that leaps out of its own recent range."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from metricsunits.diagnosis.evidence import Evidence, change, norm
-from metricsunits.diagnosis.findings import Finding, Rule
+from metricsunits.diagnosis.findings import Finding, Slaves
 from metricsunits.diagnosis.signals import (
+    Kind,
     Signal,
     gradient_signal,
     loss_signal,
@@ -16,8 +17,8 @@ from metricsunits.diagnosis.signals import (
     recent_rates,
     update_signal,
 )
-from metricsunits.diagnosis.wording.phrases import after_rise, at, on, times
-from metricsunits.words import count
+
+ORDER = 60
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,21 @@ class Thresholds:
     ratio: float = 0.01  # An update counts from this share of its array's norm.
 
 
-_ORDER = ("loss", "gradient", "update")
-_ADVICE = {
-    "loss": "Look at that step's batch for bad inputs or labels; if it is fine, lower the learning rate.",
-    "gradient": "Look at that step's batch, and clip the gradient norm.",
-    "update": "Check the learning rate at that step, and what else writes this array.",
-}
+@dataclass
+class Spike(Finding):
+    name: str
+    signal: Kind
+    value: float
+    usual: float
+    returned: bool
+    later_steps: list[int]
+    _: KW_ONLY
+    is_signed: bool
+    others: int
+    rates: np.ndarray
+
+
+_KINDS = (Kind.LOSS, Kind.GRADIENT, Kind.UPDATE)
 
 
 class _Leap(NamedTuple):
@@ -66,30 +76,28 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     serious = [leap for leap in leaps if leap.serious]
     start = min(leap.when for leap in serious or leaps)
     now = [leap for leap in leaps if leap.when == start]
-    first = min(now, key=lambda leap: (_ORDER.index(leap.signal.kind), -leap.value / leap.usual))
+    first = min(now, key=lambda leap: (_KINDS.index(leap.signal.kind), -leap.value / leap.usual))
     signal, place = first.signal, first.signal.place(first.index_)
     # Ranks that share their gradients all leap alike.
     alike = [
         leap.signal.track.slave
         for leap in now
-        if leap.signal.label == signal.label and leap.value == first.value
+        if (leap.signal.track.name, leap.signal.kind, leap.value)
+        == (signal.track.name, signal.kind, first.value)
     ]
     value, usual = first.value - signal.shift, first.usual - signal.shift
-    slaves = {each.track.slave for each in signals}
-    message = f"{signal.label}{on(alike, slaves)} leapt from about {usual:.3g} to {value:.3g}{at(place)}"
-    if not signal.shift:
-        message += f" ({times(value / usual)})"
-    others = len({leap.signal.track.name for leap in now}) - 1
-    message += f", along with {count(others, 'other value')}" if others else ""
-    message += (rise := after_rise(recent_rates(evidence, place)))
-    message += "" if first.returned else ", and did not come back"
     steps = sorted(
         {leap.signal.place(leap.index_)["step"] or 0 for leap in serious or leaps if leap.when > start}
     )
-    figures = {"name": signal.track.name, "signal": signal.kind, "value": value, "usual": usual}
-    figures |= {"returned": first.returned, "later_steps": steps[:100]}
-    advice = "Check the learning rate's schedule at that step." if rise else _ADVICE[signal.kind]
-    yield Finding("spike", "warning" if serious else "info", message, advice, figures, **place)
+    yield Spike(
+        *(signal.track.name, signal.kind, value, usual, first.returned, steps[:100]),
+        is_signed=bool(signal.shift),
+        others=len({leap.signal.track.name for leap in now}) - 1,
+        rates=recent_rates(evidence, place),
+        severity="warning" if serious else "info",
+        place=place,
+        where=Slaves(alike, {each.track.slave for each in signals}),
+    )
 
 
 def _recent_highest(values: np.ndarray, window: int) -> np.ndarray:
@@ -103,7 +111,7 @@ def _recent_highest(values: np.ndarray, window: int) -> np.ndarray:
 
 
 def _leaps(signal: Signal, limits: Thresholds) -> Iterator[_Leap]:
-    values, is_loss = signal.values, signal.kind == "loss"
+    values, is_loss = signal.values, signal.kind is Kind.LOSS
     factor = limits.loss_factor if is_loss else limits.factor
     if len(values) <= limits.history or values.max() < factor * values.min():
         return
@@ -126,12 +134,9 @@ def _leaps(signal: Signal, limits: Thresholds) -> Iterator[_Leap]:
 
 def _matters(evidence: Evidence, leap: _Leap, limits: Thresholds) -> bool:
     track, row = leap.signal.track, leap.signal.rows[leap.index_]
-    if leap.signal.kind == "gradient":  # One that comes alive from next to nothing is no danger.
+    if leap.signal.kind is Kind.GRADIENT:  # One that comes alive from next to nothing is no danger.
         ticks, totals = evidence.total_gradient(track.slave)
         return not leap.value < 0.1 * totals[np.searchsorted(ticks, track.tick[row])]
-    if leap.signal.kind == "update":  # One that stays up, and is small, is the end of a warm-up.
+    if leap.signal.kind is Kind.UPDATE:  # One that stays up, and is small, is the end of a warm-up.
         return leap.returned and not change(track)[row] < limits.ratio * norm(track)[row]
     return True
-
-
-RULE = Rule("spike", Thresholds, check)

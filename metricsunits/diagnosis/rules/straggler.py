@@ -6,7 +6,8 @@ own time: its loader waits, and those of its spans in which it cannot have been 
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum
 from functools import reduce
 from typing import NamedTuple
 
@@ -14,9 +15,9 @@ import numpy as np
 
 from metricsunits.analysis.timing.step_times import StepTimes
 from metricsunits.diagnosis.evidence import Evidence
-from metricsunits.diagnosis.findings import Finding, NotChecked, Rule
-from metricsunits.diagnosis.wording.phrases import times
-from metricsunits.words import duration
+from metricsunits.diagnosis.findings import Finding, NotChecked
+
+ORDER = 80
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,38 @@ class Thresholds:
     job_factor: float = 3.0  # For a master's slaves: a job's time over that of the median other slave.
 
 
+class Cause(Enum):
+    LOADING = "loading"
+    COMPUTE = "compute"
+    ROTATING = "rotating"
+
+
+@dataclass
+class Straggler(Finding):
+    cause: Cause
+    span: str | None
+    delay_s: float
+    step_s: float
+
+
+@dataclass
+class SlowRank(Straggler):
+    last_step: int
+    _: KW_ONLY
+    recovered: bool
+    share: float  # Of the steps in its slow stretch.
+
+
+@dataclass
+class Rotating(Finding):
+    cause: Cause
+    delay_s: float
+    _: KW_ONLY
+    share: float
+
+
 _FEWEST = 4
 _BACKWARD = re.compile(r"backward|bwd|backprop", re.I)
-_ADVICE = {
-    "loading": "Check this slave's storage, its loader's workers, and whether its share of the data is heavier.",
-    "compute": "Check this slave's device and clock speed, what else runs there, and work that it alone does.",
-}
 
 
 class _Times(NamedTuple):
@@ -124,19 +151,16 @@ def _holder(
     if often < limits.persistence or lost[who] < limits.persistence * lost.sum():
         yield from _rotating(behind, lead, limits)
         return
-    cause = "loading" if np.median(_lead(loading)[who, mine]) > delay / 2 else "compute"
+    cause = Cause.LOADING if np.median(_lead(loading)[who, mine]) > delay / 2 else Cause.COMPUTE
     leads = {name: float(np.median(_lead(seconds)[who, mine])) for name, seconds in phases.items()}
     span = max(leads, key=leads.__getitem__, default=None)
-    if span is not None and (cause == "loading" or leads[span] < delay / 2):
+    if span is not None and (cause is Cause.LOADING or leads[span] < delay / 2):
         span = None
-    first, last = int(steps[mine[0]]), int(steps[mine[-1]])
-    until = f" to step {last}" if len(steps) - mine[-1] > limits.steps else ""
-    message = (
-        f"{slaves[who].slave} holds the others up from step {first}{until}, in {cause}{f' ({span})' if span else ''}: "
-        f"it is {duration(delay)} behind in a step of {duration(step)}, in {often:.0%} of those steps"
+    place = {"slave": slaves[who].slave, "step": int(steps[mine[0]])}
+    recovered = bool(len(steps) - mine[-1] > limits.steps)
+    yield SlowRank(
+        cause, span, delay, step, int(steps[mine[-1]]), recovered=recovered, share=often, place=place
     )
-    figures = {"cause": cause, "span": span, "delay_s": delay, "step_s": step, "last_step": last}
-    yield Finding("straggler", "warning", message, _ADVICE[cause], figures, slaves[who].slave, step=first)
 
 
 def _worst_stretch(behind: np.ndarray, limits: Thresholds) -> tuple[int, slice]:
@@ -151,14 +175,7 @@ def _rotating(behind: np.ndarray, lead: np.ndarray, limits: Thresholds) -> Itera
     held = behind.any(axis=0)
     if held.sum() >= max(limits.persistence * held.size, limits.steps):
         delay = float(np.median(lead.max(axis=0)[held]))
-        message = (
-            f"In {held.mean():.0%} of the steps some slave is about {duration(delay)} behind, "
-            "but not always the same one"
-        )
-        advice = (
-            "Even out the batches, for example by length, and look for garbage collection or logging pauses."
-        )
-        yield Finding("straggler", "info", message, advice, {"cause": "rotating", "delay_s": delay})
+        yield Rotating(Cause.ROTATING, delay, share=float(held.mean()), severity="info")
 
 
 def _among_jobs(slaves: list[StepTimes], limits: Thresholds) -> Iterator[Finding]:
@@ -170,16 +187,7 @@ def _among_jobs(slaves: list[StepTimes], limits: Thresholds) -> Iterator[Finding
     if quick < limits.job_factor * others or quick - others < 2 * limits.min_ms / 1e3:
         return
     delay = float(usual[who] - others)
-    cause = "loading" if slow.waited is not None and np.median(slow.waited) > delay / 2 else "compute"
+    cause = Cause.LOADING if slow.waited is not None and np.median(slow.waited) > delay / 2 else Cause.COMPUTE
     unit = max(slow.phases, key=lambda name: np.median(slow.phases[name].seconds), default=None)
-    message = (
-        f"{slow.slave} takes {duration(usual[who])} for a job, {times(usual[who] / others)} as long as the "
-        f"others, in {cause}{f' ({unit})' if unit else ''}"
-    )
-    figures = {"cause": cause, "span": unit, "delay_s": delay, "step_s": float(usual[who])}
-    yield Finding(
-        "straggler", "warning", message, _ADVICE[cause], figures, slow.slave, unit, job=int(slow.number[0])
-    )
-
-
-RULE = Rule("straggler", Thresholds, check)
+    place = {"slave": slow.slave, "unit": unit, "job": int(slow.number[0])}
+    yield Straggler(cause, unit, delay, float(usual[who]), place=place)

@@ -1,17 +1,17 @@
 """`vanishing`: gradients or updates that are next to nothing beside their neighbours, or their own start."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
-from metricsunits.diagnosis.findings import Finding, Rule
+from metricsunits.diagnosis.findings import Finding, Slaves
 from metricsunits.diagnosis.signals import level, loss_fell, need_records
-from metricsunits.diagnosis.wording.phrases import at, on
-from metricsunits.words import listing
+
+ORDER = 50
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,16 @@ class Thresholds:
     share: float = 1e-4  # Of the largest unit's gradient or update ratio, or of the whole gradient's start.
 
 
-_ADVICE = (
-    "Look for saturated sigmoids or dead ReLUs after this layer, and check the initialisation; "
-    "residual connections or normalisation carry a gradient further."
-)
+@dataclass
+class Vanishing(Finding):
+    units: list[str | None]
+    signal: Literal["gradient", "update ratio"]
+    value: float
+    reference: float
+    _: KW_ONLY
+    faintest_unit: str | None
+    array: str
+    compared_with: str | None  # Another array, or else the whole gradient at the start.
 
 
 class _Unit(NamedTuple):
@@ -37,14 +43,13 @@ class _Unit(NamedTuple):
 class _Faint(NamedTuple):
     unit: _Unit
     reference: float
-    compared_with: str
+    compared_with: str | None = None
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     need_records(evidence, limits.steps, losses=False)
     faint: list[_Faint] = []
     if evidence.gradients:
-        signal = "gradient"
         for slave, tracks in evidence.gradients_by_slave.items():
             units = _units(
                 evidence,
@@ -54,7 +59,6 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
             judged = units if loss_fell(evidence, slave) is False else _not_converged(units, limits)
             faint += _beside_neighbours(judged, limits) or _beside_start(evidence, slave, units, limits)
     else:
-        signal = "update ratio"
         for tracks in by_slave(evidence.weights).values():
             # A solver's arrays converge each at its own pace.
             ratios = {
@@ -75,14 +79,14 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     lively = np.flatnonzero(values > limits.share * reference * 10)
     place = track.place(min(int(lively.max(initial=-1)) + 1, len(track) - 1))
     names = list(dict.fromkeys(evidence.unit_of(each.unit.track) for each in faint))
-    where = on((each.unit.track.slave for each in faint), {each.slave for each in evidence.arrays})
-    subject = f"{'units' if names[1:] else 'unit'} {listing([evidence.unit_of(track), *names])}"
-    message = (
-        f"The {signal} vanishes in {subject}{where}{at(place, 'from')}: "
-        f"{late:.2g} for {track.name}, against {reference:.2g} {compared_with}"
+    yield Vanishing(
+        *(names, "gradient" if evidence.gradients else "update ratio", late, reference),
+        faintest_unit=evidence.unit_of(track),
+        array=track.name,
+        compared_with=compared_with,
+        place=place,
+        where=Slaves([each.unit.track.slave for each in faint], {each.slave for each in evidence.arrays}),
     )
-    figures = {"units": names, "signal": signal, "value": late, "reference": reference}
-    yield Finding("vanishing", "warning", message, _ADVICE, figures, **place)
 
 
 def _units(evidence: Evidence, curves: dict[Track, np.ndarray], limits: Thresholds) -> list[_Unit]:
@@ -103,11 +107,7 @@ def _beside_neighbours(units: list[_Unit], limits: Thresholds) -> list[_Faint]:
     top = max(units, key=lambda unit: unit.late)
     # Where the top one is huge, it is the one that is wrong.
     reference = min(top.late, 10.0)
-    return [
-        _Faint(unit, top.late, f"for {top.track.name}")
-        for unit in units
-        if unit.late < limits.share * reference
-    ]
+    return [_Faint(unit, top.late, top.track.name) for unit in units if unit.late < limits.share * reference]
 
 
 def _beside_start(
@@ -121,7 +121,7 @@ def _beside_start(
     # A problem whose lowest loss is high converges by degrees, but a network dies at once.
     if not (totals[1:] < totals[:-1] / 100)[totals[:-1] > limits.share * start].any():
         return []
-    return [_Faint(unit, start, "for the whole gradient at the start") for unit in units]
+    return [_Faint(unit, start) for unit in units]
 
 
 def _not_converged(units: list[_Unit], limits: Thresholds) -> list[_Unit]:
@@ -144,6 +144,3 @@ def _converges(unit: _Unit) -> bool:
 def _moves(evidence: Evidence, gradient: Track) -> bool:
     weight = evidence.weight_of.get(gradient)
     return weight is None or bool(np.any(change(weight) > 0))
-
-
-RULE = Rule("vanishing", Thresholds, check)

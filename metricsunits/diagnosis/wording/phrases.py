@@ -1,12 +1,37 @@
-"""The parts of a finding's sentence."""
+"""A finding as users get it, and the parts of its sentence."""
 
+import re
 from collections.abc import Iterable, Mapping
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
 from metricsunits.analysis.arrays.curves import natural
+from metricsunits.diagnosis.findings import Finding
 from metricsunits.words import listing
+
+
+@singledispatch
+def words(finding: Finding) -> tuple[str, str]:
+    """The message and the advice. A type of finding that registers no wording gets its figures listed."""
+    figures = ", ".join(f"{name} {value}" for name, value in finding.figures.items())
+    return f"{type(finding).__name__}{on(*finding.where)}{at(finding.place)}: {figures}", ""
+
+
+def published(finding: Finding) -> dict[str, Any]:
+    message, advice = words(finding)
+    for other in map(published, finding.told_with):
+        told = other["message"]
+        if other["rule"] != "frozen":
+            told = "before that, " + re.sub("^The ", "the ", told)
+        message, advice = f"{message}; {told}", other["advice"]
+    return {
+        **{"rule": finding.rule, "severity": finding.severity, "message": message, "advice": advice},
+        "figures": finding.figures,
+        **{key: finding.place.get(key) for key in ("slave", "unit", "attr", "step", "job")},
+        "folded": [published(each) for each in finding.folded],
+    }
 
 
 def whom(slaves: Iterable[str | None], everyone: Iterable[str | None] = ()) -> str:
@@ -25,7 +50,7 @@ def on(slaves: Iterable[str | None], everyone: Iterable[str | None] = ()) -> str
 
 def at(place: Mapping[str, Any], word: str = "at") -> str:
     """` at step 70`, ` at step 3 (job 12)`, or nothing."""
-    step, job = place["step"], place["job"]
+    step, job = place.get("step"), place.get("job")
     if step is None:
         return "" if job is None else f" {word} job {job}"
     return f" {word} step {step}" + ("" if job is None else f" (job {job})")

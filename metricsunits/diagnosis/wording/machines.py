@@ -1,0 +1,73 @@
+"""The words for findings about time, memory and machines."""
+
+from metricsunits.diagnosis.rules import idle_node, loader_starved, memory_growth
+from metricsunits.diagnosis.rules.straggler import Cause, Rotating, SlowRank, Straggler
+from metricsunits.diagnosis.wording.phrases import at, on, times, words
+from metricsunits.words import count, duration, listing
+
+_SLOW = {
+    Cause.LOADING: "Check this slave's storage, its loader's workers, and whether its share of the data is heavier.",
+    Cause.COMPUTE: "Check this slave's device and clock speed, what else runs there, and work that it alone does.",
+}
+
+
+@words.register
+def _straggler(found: Straggler) -> tuple[str, str]:
+    cause = found.cause.value + (f" ({found.span})" if found.span else "")
+    if isinstance(found, SlowRank):
+        until = f" to step {found.last_step}" if found.recovered else ""
+        message = (
+            f"holds the others up{at(found.place, 'from')}{until}, in {cause}: it is {duration(found.delay_s)} "
+            f"behind in a step of {duration(found.step_s)}, in {found.share:.0%} of those steps"
+        )
+    else:
+        factor = times(found.step_s / (found.step_s - found.delay_s))
+        message = f"takes {duration(found.step_s)} for a job, {factor} as long as the others, in {cause}"
+    return f"{found.place['slave']} {message}", _SLOW[found.cause]
+
+
+@words.register
+def _rotating(found: Rotating) -> tuple[str, str]:
+    return (
+        f"In {found.share:.0%} of the steps some slave is about {duration(found.delay_s)} behind, "
+        "but not always the same one",
+        "Even out the batches, for example by length, and look for garbage collection or logging pauses.",
+    )
+
+
+@words.register
+def _starved(found: loader_starved.Starved) -> tuple[str, str]:
+    return (
+        f"The loop{on(*found.where)} spends {found.share:.0%} of its time waiting for the loader"
+        f"{at(found.place, 'from')}: {duration(found.wait_s)} in a step of {duration(found.wait_s / found.share)}",
+        "Raise the loader's num_workers, set persistent_workers=True, or decode and cache the data beforehand.",
+    )
+
+
+@words.register
+def _growth(found: memory_growth.Growth) -> tuple[str, str]:
+    subject = {
+        "ProcessMemory": "the process" if found.name == "local" else found.name,
+        "GPUMemoryUtilization": f"{found.name} on {found.node}",
+        "ContainerMemory": f"the container on {found.node}",
+    }.get(found.dimension, found.node)
+    in_bytes = found.dimension == "ProcessMemory"
+    low, high = (
+        f"{each * 1e-6:,.0f} MB" if in_bytes else f"{each:,.0f}%" for each in (found.from_, found.to)
+    )
+    also = f", as it does in {count(found.other_places, 'other place')}" if found.other_places else ""
+    return (
+        f"The memory of {subject} grows steadily, from {low} to {high} in {duration(found.seconds)}{also}",
+        "Look for a list or cache that grows with each step, such as losses kept without .item() or .detach(); "
+        "tracemalloc can name the line.",
+    )
+
+
+@words.register
+def _idle(found: idle_node.Idle) -> tuple[str, str]:
+    return (
+        f"{'Nodes' if found.nodes[1:] else 'Node'} {listing([found.node, *found.nodes])} idled for "
+        f"{duration(found.seconds)} while the others worked: {found.utilisation:.0f}% of its "
+        f"{found.dimension[:3]}s in use, against {found.others:.0f}%",
+        "Check that its process is alive and has joined, that it gets work, and that it uses its device.",
+    )

@@ -1,0 +1,188 @@
+"""The words for findings about arrays and scalars."""
+
+from metricsunits.diagnosis.rules import exploding, frozen, lost_updates, replica_drift, spike, vanishing
+from metricsunits.diagnosis.rules.non_finite import NonFinite, ReachedWeights, Sequel, Stage
+from metricsunits.diagnosis.signals import Kind
+from metricsunits.diagnosis.wording.phrases import after_rise, at, on, times, whom, words
+from metricsunits.words import count, listing
+
+_STAGES = {
+    Stage.OUTPUT: "Check this module's input at that step, and any log, division or exponential in or before it.",
+    Stage.BUFFER: "Check what writes this buffer.",
+    Stage.RUNNING: "Check this module's input at that step.",
+    Stage.LOSS: "Check that step's batch and the loss function.",
+    Stage.GRADIENT: "Look for sqrt, log, a norm or a division near zero in the backward pass at or after this layer.",
+    Stage.WEIGHT: "Check what writes this array: the step size, an epsilon that rounds to 0, or a division by zero.",
+    Stage.SCALAR: "Check how this value is computed, such as a mean over nothing.",
+}
+_SEQUELS = {
+    Sequel.STAYED: "",
+    Sequel.SCALER_SKIPPED: ", and the loss scaler then skipped update after update",
+    Sequel.WENT_AWAY: ", and went away",
+    Sequel.SPARED_THE_WEIGHTS: ", and went away without reaching the weights",
+}
+
+
+@words.register
+def _non_finite(found: NonFinite) -> tuple[str, str]:
+    value = "NaN" if found.value == "NaN" else "An inf"
+    sequel = _spread(found) if isinstance(found, ReachedWeights) else _SEQUELS[found.sequel]
+    advice = _STAGES[found.stage]
+    if found.stage is Stage.GRADIENT and found.in_every_gradient:
+        advice += (
+            " Every gradient has it, so the layer is unsure: clipping by norm spreads one NaN to all of them."
+        )
+    if found.stage in (Stage.LOSS, Stage.RUNNING) and found.has_modules:
+        advice += " With activations=True, watch names the first bad module."
+    return f"{value} first appeared in {found.name}{on(*found.where)}{at(found.place)}{sequel}", advice
+
+
+def _spread(found: ReachedWeights) -> str:
+    if found.began_there:
+        return f", and spread to {found.spread_to:,} more of the recorded values" if found.spread_to else ""
+    who = whom(found.slaves, found.where.everyone)
+    when = " in that step" if found.at_once else at(found.last, "at" if found.at_one_moment else "by")
+    return f", and reached the weights{who and ' of ' + who}{when}"
+
+
+# The end of the sentence for one array and for several, and what to try.
+_FROZEN = {
+    frozen.Cause.NOT_OPTIMIZED: (
+        (": it is not in the optimizer", ": they are not in the optimizer"),
+        "Pass it to the optimizer, or set requires_grad=False if it is meant to stay.",
+    ),
+    frozen.Cause.NO_STEP: ((": the optimizer never stepped",), "Call optimizer.step() after backward()."),
+    frozen.Cause.NO_RATE: ((": the learning rate is 0",), "Check the learning rate and its schedule."),
+    frozen.Cause.NO_GRADIENT: (
+        (": no gradient reaches it", ": no gradient reaches them"),
+        "Look for an unused module, a detach() or no_grad() after it, or a zero_grad() before optimizer.step().",
+    ),
+    frozen.Cause.ZERO_GRADIENT: (
+        (": its gradient is exactly 0", ": their gradient is exactly 0"),
+        "Look for dead ReLUs, or a factor of 0 between it and the loss.",
+    ),
+    frozen.Cause.IGNORED: (
+        (": it has a gradient that no update applies", ": they have gradients that no update applies"),
+        "Check that it is in the optimizer, and its group's learning rate.",
+    ),
+    frozen.Cause.UNKNOWN: (
+        ("",),
+        "Check that the update step covers it, or stop recording it if it is a constant.",
+    ),
+}
+
+
+@words.register
+def _frozen(found: frozen.Frozen) -> tuple[str, str]:
+    reasons, advice = _FROZEN[found.cause]
+    never = f"never moved in {count(found.records, 'recorded step')}"
+    what = never if found.never_moved else f"stopped moving{at(found.place)}"
+    return f"{listing(found.arrays)}{on(*found.where)} {what}{reasons[-1 if found.arrays[1:] else 0]}", advice
+
+
+@words.register
+def _lost_updates(found: lost_updates.LostUpdates) -> tuple[str, str]:
+    dtype, share = found.dtype, f"{'up to ' if found.arrays[1:] else ''}{found.share:.0%}"
+    message = (
+        f"Updates to {listing(found.arrays)}{on(*found.where)} are rounded away{f' in {dtype}' if dtype else ''}: "
+        f"in a step, {share} of the elements that have a gradient do not move"
+    )
+    if dtype in ("bfloat16", "float16"):
+        return (
+            message,
+            "Keep these weights in float32 and use autocast, or use stochastic rounding or Kahan summation.",
+        )
+    return message, "Raise the learning rate, or keep these weights in a wider type."
+
+
+def _subject(kind: Kind, name: str) -> str:
+    if kind is Kind.LOSS:
+        return "The loss" if name == "loss" else name
+    return f"The update to {name}" if kind is Kind.UPDATE else f"The norm of {name}"
+
+
+@words.register
+def _explosion(found: exploding.Explosion) -> tuple[str, str]:
+    is_gradient = found.signal is Kind.GRADIENT
+    message = (
+        f"{'The gradient norm' if is_gradient else _subject(found.signal, found.name)}{on(*found.where)} "
+        f"exploded{at(found.place, 'from')}, from about {found.before:.3g} to {found.peak:.3g}"
+        f"{f', led by {found.name}' if is_gradient else ''}{after_rise(found.rates)}"
+    )
+    if found.signal is Kind.ARRAY:
+        return message, "Shorten the step, or check the scheme's stability."
+    return message, (
+        "Lower the learning rate or add warm-up, clip the gradient norm, "
+        "and check the scale of inputs and weights."
+    )
+
+
+@words.register
+def _huge_gradient(found: exploding.HugeGradient) -> tuple[str, str]:
+    message = (
+        f"The norm of {found.name}{on(*found.where)} is {found.peak:.3g}{at(found.place, 'from')}, "
+        f"{times(found.peak / found.neighbours)} that of the median other unit"
+    )
+    return message, "Check the scale of this unit's input and of its initial weights."
+
+
+@words.register
+def _vanishing(found: vanishing.Vanishing) -> tuple[str, str]:
+    units = f"{'units' if found.units[1:] else 'unit'} {listing([found.faintest_unit, *found.units])}"
+    other = "the whole gradient at the start" if found.compared_with is None else found.compared_with
+    return (
+        f"The {found.signal} vanishes in {units}{on(*found.where)}{at(found.place, 'from')}: "
+        f"{found.value:.2g} for {found.array}, against {found.reference:.2g} for {other}",
+        "Look for saturated sigmoids or dead ReLUs after this layer, and check the initialisation; "
+        "residual connections or normalisation carry a gradient further.",
+    )
+
+
+_SPIKES = {
+    Kind.LOSS: "Look at that step's batch for bad inputs or labels; if it is fine, lower the learning rate.",
+    Kind.GRADIENT: "Look at that step's batch, and clip the gradient norm.",
+    Kind.UPDATE: "Check the learning rate at that step, and what else writes this array.",
+}
+
+
+@words.register
+def _spike(found: spike.Spike) -> tuple[str, str]:
+    message = f"{_subject(found.signal, found.name)}{on(*found.where)} leapt from about {found.usual:.3g}"
+    message += f" to {found.value:.3g}{at(found.place)}"
+    message += "" if found.is_signed else f" ({times(found.value / found.usual)})"
+    message += f", along with {count(found.others, 'other value')}" if found.others else ""
+    message += (rise := after_rise(found.rates))
+    message += "" if found.returned else ", and did not come back"
+    return message, "Check the learning rate's schedule at that step." if rise else _SPIKES[found.signal]
+
+
+_DRIFTS = {
+    replica_drift.Cause.GRADIENT: (
+        ": their gradients differ too, so they were not averaged",
+        "Call the DistributedDataParallel wrapper and not its .module, and look for no_sync() or a hook that "
+        "changes a gradient on one rank.",
+    ),
+    replica_drift.Cause.START: (
+        ": they may never have been equal",
+        "Broadcast the weights after initialising or loading them, or load the same checkpoint on every rank.",
+    ),
+    replica_drift.Cause.UPDATE: (
+        ": their gradients were equal, so the update or a write on one rank differs",
+        "Look for code that changes weights, the learning rate or the optimizer's state on one rank only.",
+    ),
+    replica_drift.Cause.UNKNOWN: ("", "Look for code that changes weights or gradients on one rank only."),
+}
+
+
+@words.register
+def _drift(found: replica_drift.Drift) -> tuple[str, str]:
+    (name, *more), odd, others = found.tensors, listing(found.odd), listing(found.others)
+    if not found.was_equal:
+        message = f"{name} differs between {others} and {odd}{at(found.place, 'from')}"
+    elif found.sure:
+        message = f"{name} on {odd} parted from {others}{at(found.place)}"
+    else:
+        message = f"The copies of {name} on {others} and {odd} parted{at(found.place)}"
+    message += f", along with {count(len(more), 'other tensor')}" if more else ""
+    reason, advice = _DRIFTS[found.cause]
+    return message + (", and they met again later" if found.rejoined else reason), advice
