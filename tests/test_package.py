@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import metricsunits as mu
+from tests.conftest import ROOT
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -47,3 +49,9 @@ def test_every_public_name_resolves_and_is_known_to_type_checkers():
 def test_a_path_in_place_of_results_is_a_usage_error(name):
     with pytest.raises(mu.UsageError, match=r"metricsunits\.load"):
         operator.attrgetter(name)(mu)("runs/a")
+
+
+def test_only_the_graph_touches_a_units_node():
+    outside = [path for path in (ROOT / "metricsunits").rglob("*.py") if path.parent.name != "graph"]
+    assert len(outside) > 100
+    assert [path.name for path in outside if re.search(r"\._node\b", path.read_text())] == []
