@@ -3,16 +3,25 @@
 from collections.abc import Iterable
 
 
-def listing(names: Iterable[str | None], most: int = 3) -> str:
-    """`a`, `a and b`, `a, b and c`, or `a, b and 5 more`."""
+def listing(names: Iterable[str | None], most: int = 3, *, verbatim: bool = False) -> str:
+    """`a`, `a and b`, `a, b and c`, or `a, b and 5 more`.
+
+    `verbatim` is for items that are to be copied: the first `most` as given, as `a, b, c` or `a, b, c and 4 more`.
+    """
+    if verbatim:
+        items = list(map(str, names))
+        return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
     distinct = [name or "an unnamed slave" for name in dict.fromkeys(names)]
     if len(distinct) > most:
         distinct[most - 1 :] = [f"{len(distinct) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))
 
 
-def duration(seconds: float) -> str:
-    """`12.5 ms`, `3.2 s` or `1,200 s`."""
+def duration(seconds: float, *, in_minutes: bool = False) -> str:
+    """`12.5 ms`, `3.2 s` or `1,200 s`. With `in_minutes`, a long time is `20 min` or `3 h 5 min`."""
+    if in_minutes and seconds >= 120:
+        minutes = round(seconds / 60)
+        return f"{minutes} min" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"
     if seconds < 0.9995:
         return f"{seconds * 1e3:.3g} ms"
     return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:,.0f} s"

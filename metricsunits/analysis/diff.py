@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricsunits.analysis.arrays.pairing import Pair, pairs_of
+from metricsunits.analysis.arrays.pairing import ONLY_IN, Pair, Reason, pairs_of
 from metricsunits.analysis.arrays.tracks import array_tracks, scalar_tracks
 from metricsunits.analysis.timing.latency import check_ranges, fit_ranges
 from metricsunits.errors import UsageError
@@ -59,11 +59,7 @@ def diff(
     before, after = array_tracks(good), array_tracks(bad)
     arrays, left_out = pairs_of(before, after, "array")
     scalars, scalars_left_out = pairs_of(scalar_tracks(good), scalar_tracks(bad), "scalar")
-    left_out += scalars_left_out
-    for name in dict.fromkeys(pair.name for pair in scalars if _CLOCKED.search(pair.name)):
-        left_out.append(
-            {"kind": "scalar", "name": name, "reason": "its name says that it depends on the clock"}
-        )
+    clocked = {("scalar", pair.name): Reason.CLOCKED for pair in scalars if _CLOCKED.search(pair.name)}
     scalars = [pair for pair in scalars if not _CLOCKED.search(pair.name)]
 
     def causal(each: _Difference) -> tuple[int, int, int]:
@@ -74,8 +70,14 @@ def diff(
         parted = sorted(filter(None, (_first_of_array(pair, tolerance) for pair in arrays)), key=causal)
         changed = [each for pair in scalars if (each := _first_of_scalar(pair, tolerance))]
     changed.sort(key=lambda each: each.when)
-    timing = check_ranges(bad, fit_ranges(good), tolerance=slowdown, min_ms=min_ms)
-    left_out += _untimed(timing)
+    ranges = fit_ranges(good)
+    timing = check_ranges(bad, ranges, tolerance=slowdown, min_ms=min_ms)
+    untimed = {
+        ("operation", name): Reason.TOO_FEW_SPANS if name in ranges else Reason.ONLY_BAD
+        for name in (each["name"] for each in timing["not_checked"])
+    }
+    untimed |= {("operation", name): Reason.ONLY_GOOD for name in timing["not_seen"]}
+    not_compared = [*left_out.items(), *scalars_left_out.items(), *clocked.items(), *untimed.items()]
     first = next(iter(parted or changed), None)
     compared = {
         "arrays": len({pair.name for pair in arrays}),
@@ -84,18 +86,19 @@ def diff(
     }
     # Equal timings are no comfort if both runs hold values and none of them has a partner.
     judged = arrays or scalars or (timing["checked"] and not (len(before) and len(after)))
-    unrelated = not judged and any(each["reason"].startswith("only") for each in left_out)
+    unrelated = not judged and any(reason in ONLY_IN.values() for _, reason in not_compared)
     at_once = {each.pair.name for each in parted if each.when == parted[0].when}
+    earliest = {each.pair.name: each for each in reversed(changed)}
     return {
         "differs": bool(first or timing["slow"] or unrelated),
         "first_difference": first and first.figures(),
         "arrays_differing": {"at_first": len(at_once), "in_all": len({each.pair.name for each in parted})},
-        "scalars_differing": list({each.pair.name: each.figures() for each in reversed(changed)}.values())[
-            ::-1
-        ],
+        "scalars_differing": [each.figures() for each in reversed(earliest.values())],
         "slower": timing["slow"],
         "compared": compared,
-        "not_compared": left_out,
+        "not_compared": [
+            {"kind": kind, "name": name, "reason": why.value} for (kind, name), why in not_compared
+        ],
     }
 
 
@@ -139,11 +142,3 @@ def _statistics(pair: Pair, tolerance: float) -> Iterator[tuple[str, np.ndarray]
         else:
             scale = magnitude(name, _NORMS[name]) if name in _NORMS else magnitude(name, "min", "max")
             yield name, known & _apart(good, bad, tolerance * scale)
-
-
-def _untimed(timing: dict[str, Any]) -> Iterator[dict[str, str]]:
-    for each in timing["not_checked"]:
-        reason = "only in the bad run" if each["reason"] == "it has no range" else "too few spans"
-        yield {"kind": "operation", "name": each["name"], "reason": reason}
-    for name in timing["not_seen"]:
-        yield {"kind": "operation", "name": name, "reason": "only in the good run"}

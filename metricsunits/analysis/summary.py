@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from metricsunits.analysis.arrays.curves import PLACE, Curves, array_curves, matching, scalar_curves
+from metricsunits.analysis.arrays.curves import Curves, array_curves, matching, scalar_curves
 from metricsunits.analysis.arrays.trends import NO_COURSE, courses, describe, non_finite
 from metricsunits.query import whole
 from metricsunits.query.attempts import current
 from metricsunits.query.grouping import greatest_in
 from metricsunits.query.results import Results, require_results, row_counts
 from metricsunits.store.tables import chunks
+from metricsunits.store.writers import Status, WriterRecord, writers_in
 
 # An array is followed by the first of these that it has.
 LEADING = ("delta", "l2", "abs")
@@ -33,7 +34,9 @@ def summary(results: Results, *, arrays: str | Iterable[str] | None = None) -> d
 
 def facts(results: Results) -> dict[str, Any]:
     """The part of the summary that is about the whole run."""
-    attempts = _attempts(results)
+    writers, notes = writers_in(results.meta), results.meta.get("notes")
+    numbers = sorted({writer.attempt for writer in writers if writer.attempt is not None})
+    attempts = [_attempt([each for each in writers if each.attempt == number]) for number in numbers]
     return {
         "complete": results.complete,
         "slaves": _slaves(results),
@@ -41,12 +44,8 @@ def facts(results: Results) -> dict[str, Any]:
         "attempts": attempts,
         "error": attempts[-1]["error"] if attempts else None,
         "rows_not_written": sum(attempt["rows_not_written"] for attempt in attempts),
-        "notes": [str(note) for note in _listed(results, "notes")],
+        "notes": list(map(str, notes)) if isinstance(notes, list) else [],
     }
-
-
-def _listed(results: Results, key: str) -> list[Any]:
-    return found if isinstance(found := results.meta.get(key), list) else []
 
 
 def _slaves(results: Results) -> list[str]:
@@ -59,31 +58,18 @@ def _slaves(results: Results) -> list[str]:
     return sorted(found - {"master"})
 
 
-def _attempts(results: Results) -> list[dict[str, Any]]:
-    writers: dict[int, list[dict[str, Any]]] = {}
-    for writer in _listed(results, "writers"):
-        if isinstance(writer, dict) and isinstance(writer.get("attempt"), int):
-            writers.setdefault(writer["attempt"], []).append(writer)
-    attempts = []
-    for attempt, records in sorted(writers.items()):
-        statuses = [record.get("status") or "unfinished" for record in records]
-        started, stopped, lost = (
-            [record[key] for record in records if isinstance(record.get(key), int)]
-            for key in ("started_ns", "stopped_ns", "rows_not_written")
-        )
-        timed = started and len(stopped) == len(records)
-        worst = (status for status in ("failed", "interrupted", "unfinished") if status in statuses)
-        attempts.append(
-            {
-                "attempt": attempt,
-                "status": next(worst, "complete"),
-                "started_ns": min(started, default=None),
-                "seconds": (max(stopped) - min(started)) / 1e9 if timed else None,
-                "error": next((str(record["error"]) for record in records if record.get("error")), None),
-                "rows_not_written": sum(lost),
-            }
-        )
-    return attempts
+def _attempt(writers: list[WriterRecord]) -> dict[str, Any]:
+    started = [writer.started_ns for writer in writers if writer.started_ns is not None]
+    stopped = [writer.stopped_ns for writer in writers if writer.stopped_ns is not None]
+    timed = started and len(stopped) == len(writers)
+    return {
+        "attempt": writers[0].attempt,
+        "status": min((writer.status for writer in writers), key=list(Status).index).value,
+        "started_ns": min(started, default=None),
+        "seconds": (max(stopped) - min(started)) / 1e9 if timed else None,
+        "error": next((writer.error for writer in writers if writer.error), None),
+        "rows_not_written": sum(writer.rows_not_written for writer in writers),
+    }
 
 
 def _arrays(results: Results) -> list[dict[str, Any]]:
@@ -122,6 +108,6 @@ def _arrays(results: Results) -> list[dict[str, Any]]:
 
 
 def _scalars(results: Results) -> Iterator[dict[str, Any]]:
-    for curves in scalar_curves(current(results, "scalars", [*PLACE, "name", "value"], encoded=True)):
+    for curves in scalar_curves(results):
         for name, figures in zip(curves.names, describe(curves, "value"), strict=True):
             yield {"name": name, **figures}

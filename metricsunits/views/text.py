@@ -22,3 +22,8 @@ def console(*, stderr: bool = False) -> Console:
     if not made.is_terminal:
         made.width = 10_000
     return made
+
+
+def say(text: object, style: str | None = None) -> None:
+    """Print a line that may hold users' text. Only the terminal wraps it, so that it can be copied whole."""
+    console().print(printable(text), style=style, soft_wrap=True)

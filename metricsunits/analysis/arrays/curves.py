@@ -12,6 +12,7 @@ from metricsunits.errors import UsageError
 from metricsunits.query.attempts import current
 from metricsunits.query.grouping import greatest_in, groups, least_in
 from metricsunits.query.results import Results
+from metricsunits.words import listing
 
 PLACE = ["slave", "job", "step"]
 
@@ -59,20 +60,16 @@ def natural(name: str | None) -> list[str | tuple[int, str]]:
     return [(len(part), part) if number % 2 else part for number, part in enumerate(parts)]
 
 
-def matches(name: str, pattern: str) -> bool:
-    """Whether `name` is `pattern` itself, as a name with brackets may be, or fits it as a glob."""
-    return name == pattern or fnmatchcase(name, pattern)
-
-
 def matching(names: Sequence[str], patterns: str | Iterable[str] | None, what: str) -> np.ndarray:
     """Which of `names` fit any of the glob `patterns`; all, if there is none. Each must fit some name."""
     patterns = [patterns] if isinstance(patterns, str) else list(patterns or [])
     chosen = np.full(len(names), not patterns)
     for pattern in patterns:
-        fitting = np.array([matches(name, pattern) for name in names], bool)
+        # A name with brackets is no glob of itself.
+        fitting = np.array([name == pattern or fnmatchcase(name, pattern) for name in names], bool)
         if not fitting.any():
-            some = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
-            raise UsageError(f"no {what} matches {pattern!r}; there are {some or 'none'}")
+            known = listing(names, 5, verbatim=True) or "none"
+            raise UsageError(f"no {what} matches {pattern!r}; there are {known}")
         chosen |= fitting
     return chosen
 
@@ -114,9 +111,8 @@ class Curves:
             line, first = groups(self.name, self.slave)
             order = np.argsort(line, kind="stable")
             steps = np.empty_like(line)
-            steps[order] = (
-                np.arange(len(line)) - np.searchsorted(line[order], np.arange(len(first)))[line[order]]
-            )
+            starts = np.searchsorted(line[order], np.arange(len(first)))
+            steps[order] = np.arange(len(line)) - starts[line[order]]
             steps = np.where(step.is_valid().to_numpy(), step.fill_null(0).to_numpy(), steps)
         if job.null_count or len(job.unique()) < 2:
             return "step" if step.null_count < max(len(step), 1) else "record", steps, 1
@@ -134,9 +130,8 @@ class Curves:
     def values(self, statistic: str) -> tuple[np.ndarray, np.ndarray]:
         """The rows that have this statistic, and their values."""
         if statistic in _RATIOS:
-            (above, has_above), (below, has_below) = map(
-                numbers, self.fetch(list(_RATIOS[statistic])).columns
-            )
+            ratio = self.fetch(list(_RATIOS[statistic]))
+            (above, has_above), (below, has_below) = map(numbers, ratio.columns)
             with np.errstate(all="ignore"):  # An array of zeros has no ratio, which is not a NaN of the run.
                 values, valid = above / below, has_above & has_below & (below != 0)
         else:
@@ -178,8 +173,9 @@ def taken(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return column if len(rows) == len(column) else column[rows]
 
 
-def scalar_curves(rows: pa.Table) -> list[Curves]:
+def scalar_curves(results: Results) -> list[Curves]:
     """The rows of `scalars`, in one set of curves for each axis: the master's own values have no job."""
+    rows = current(results, "scalars", [*PLACE, "name", "value"], encoded=True)
     in_job = rows["job"].is_valid()
     parts = (rows.filter(chosen) for chosen in (in_job, pc.invert(in_job)))
     return [Curves(part, "name") for part in parts if part.num_rows]

@@ -1,6 +1,7 @@
 """Which rows of two runs belong together."""
 
 from collections.abc import Iterable
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,20 @@ import numpy as np
 from metricsunits.analysis.arrays.tracks import Track, Tracks
 
 _ROW_BITS = 24
+
+
+class Reason(StrEnum):
+    """Why something was not compared."""
+
+    ONLY_GOOD = "only in the good run"
+    ONLY_BAD = "only in the bad run"
+    OWN_STEPS = "each slave recorded it at steps of its own"
+    NO_COMMON_STEP = "the runs have no step of it in common"
+    CLOCKED = "its name says that it depends on the clock"
+    TOO_FEW_SPANS = "too few spans"
+
+
+ONLY_IN = {"good": Reason.ONLY_GOOD, "bad": Reason.ONLY_BAD}
 
 
 class _Side:
@@ -66,31 +81,31 @@ class Pair:
         return [side.row(position) for side in self._sides]
 
 
-def pairs_of(good: Tracks, bad: Tracks, kind: str) -> tuple[list[Pair], list[dict[str, str]]]:
-    """The pairs, and what has no partner. Any slave may get any job, so runs with jobs are matched by job."""
+def pairs_of(good: Tracks, bad: Tracks, kind: str) -> tuple[list[Pair], dict[tuple[str, str], Reason]]:
+    """The pairs, and by kind and name what has none. Any slave may get any job, so jobs are matched instead."""
     slaves = [{track.slave for track in run} for run in (good, bad)]
     alone = all(len(names) == 1 for names in slaves)
     by_job = good.has_jobs and bad.has_jobs and not alone
     sides = [_keyed(run, ignore_slave=alone or by_job) for run in (good, bad)]
     pairs, notes = [], {}
-    for side, other, label in zip(sides, sides[::-1], ("good", "bad"), strict=True):
+    for side, other, label in zip(sides, sides[::-1], ONLY_IN, strict=True):
         others_slaves = {key[0] for key in other}
         for key in (key for key in side if key not in other):
             track = side[key][0]
             what = (kind, track.name) if key[0] in others_slaves or not other else ("slave", str(track.slave))
-            notes[what] = f"only in the {label} run"
+            notes[what] = ONLY_IN[label]
     for key in (key for key in sides[0] if key in sides[1]):
         tracks = sides[0][key] + sides[1][key]
         if by_job and any(len(each) > 1 and np.diff(each.step).min() > 1 for each in tracks):
-            notes[kind, tracks[0].name] = "each slave recorded it at steps of its own"
+            notes[kind, tracks[0].name] = Reason.OWN_STEPS
         elif len((pair := Pair(sides[0][key], sides[1][key], by_job)).when):
             pairs.append(pair)
         else:
-            notes[kind, pair.name] = "the runs have no step of it in common"
-    for number, label in enumerate(("good", "bad")):
+            notes[kind, pair.name] = Reason.NO_COMMON_STEP
+    for number, label in enumerate(ONLY_IN):
         if most := max((pair.left_over[number] for pair in pairs), default=0):
-            notes["steps", f"{most:,} of the {label} run's steps of {kind}s"] = f"only in the {label} run"
-    return pairs, [{"kind": what, "name": name, "reason": reason} for (what, name), reason in notes.items()]
+            notes["steps", f"{most:,} of the {label} run's steps of {kind}s"] = ONLY_IN[label]
+    return pairs, notes
 
 
 def _keyed(tracks: Iterable[Track], *, ignore_slave: bool) -> dict[tuple[Any, ...], list[Track]]:

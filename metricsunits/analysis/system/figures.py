@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from metricsunits.analysis.system.series import NODE_TOTAL, Patterns, Selection, by_dimension_and_node, choose
+from metricsunits.analysis.system.series import NODE_TOTAL, Patterns, by_dimension_and_node, choose
 from metricsunits.query.results import Results
 
 
@@ -15,10 +15,7 @@ def system(results: Results, dimensions: Patterns = None, names: Patterns = None
     samples, and `node_total` the mean of the nodes that have the dimension. If there is nothing to show,
     `note` says why.
     """
-    return figures_of(choose(results, dimensions, names))
-
-
-def figures_of(chosen: Selection) -> dict[str, Any]:
+    chosen = choose(results, dimensions, names)
     totals: dict[str, dict[str, float]] = {}
     overall = {}
     for dimension, nodes in by_dimension_and_node(chosen.series).items():

@@ -1,15 +1,16 @@
 """The system heatmap as numbers and labels, for whatever draws it."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from metricsunits.analysis.system import series as system_series
-from metricsunits.analysis.system.figures import amount, title
-from metricsunits.analysis.system.series import NODE_TOTAL, TOTAL, Patterns, Series
+from metricsunits.analysis.system.figures import amount
+from metricsunits.analysis.system.series import NODE_TOTAL, Line, Patterns, Series
 from metricsunits.query.attempts import current
 from metricsunits.query.results import Results
 
@@ -33,11 +34,6 @@ class Row:
         return np.clip(self.values * (100 / self.peak if self.peak else 1), 0, 100)
 
     @property
-    def title(self) -> str:
-        """The heading of its dimension."""
-        return title(self.dimension)
-
-    @property
     def label(self) -> str:
         """What tells this row from the others of its dimension."""
         own = "" if self.node == NODE_TOTAL or self.name == self.dimension else f" {self.name}"
@@ -53,14 +49,11 @@ class Row:
         return f"peak {amount(self.peak, self.unit)}"
 
 
-@dataclass(frozen=True)
-class Heatmap:
+class Heatmap(NamedTuple):
     rows: list[Row]  # Those of a dimension are together. If there are none, `note` says why.
     start_ns: int = 0
-    edges: np.ndarray = field(
-        default_factory=lambda: np.zeros(1)
-    )  # Of the columns, in seconds from the start.
-    steps: list[tuple[int, float]] = field(default_factory=list)  # A step, and the second at which it ended.
+    edges: np.ndarray = np.zeros(1)  # Of the columns, in seconds from the start.
+    steps: Sequence[tuple[int, float]] = ()  # A step, and the second at which it ended.
     steps_of: str | None = None  # Whose steps those are, where there are several slaves.
     note: str | None = None
 
@@ -73,7 +66,7 @@ def heatmap_grid(
     if not chosen.series:
         return Heatmap([], note=chosen.note)
     periods = _periods(chosen.series)
-    start = min(int(each.times_ns[0]) - periods[id(each)] for each in chosen.series)
+    start = min(int(each.times_ns[0]) - periods[each] for each in chosen.series)
     span = max(int(each.times_ns[-1]) for each in chosen.series) - start
     if span >= 2**62:
         return Heatmap([], note="The samples are more than a century apart; are their times right?")
@@ -83,25 +76,21 @@ def heatmap_grid(
     width = period / parts if parts else span / columns
     edges = np.arange(min(math.ceil(span / width - 1e-6), columns) + 1) * width
 
-    groups = system_series.by_dimension_and_node(chosen.series)
-    unfolded, per_node = system_series.unfolded_by(chosen)
-    rows: list[Row] = []
-    for dimension, nodes in groups.items():
-        own = list(_rows(nodes, periods, start, edges, unfold=dimension in unfolded))
-        rows += own if dimension in per_node or len(nodes) == 1 else own[:1]
-    note = None
-    if any(len(groups[dimension]) > 1 for dimension in groups.keys() - per_node):
-        note = "Choose a dimension to see it node by node."
+    on_grid = {each: _on_grid(each, periods[each], start, edges) for each in chosen.series}
+    shown = system_series.lines_of(chosen).values()
+    rows = [row for lines in shown for row in _rows(lines, on_grid)]
+    folded = any(lines[-1].node == NODE_TOTAL for lines in shown)
+    note = "Choose a dimension to see it node by node." if folded else None
     return Heatmap(rows, start, edges / 1e9, *_steps(results, start, span), note)
 
 
-def _periods(series: list[Series]) -> dict[int, int]:
-    """Each series' period, by its `id`. A series that is too short to tell borrows that of the others."""
+def _periods(series: list[Series]) -> dict[Series, int]:
+    """Each series' period. A series that is too short to tell borrows that of the others."""
     own = [system_series.period_ns(each.times_ns) for each in series]
     sure = [period if len(each.times_ns) > 4 else None for each, period in zip(series, own, strict=True)]
     guesses = [period for period in own if period and period <= _LONGEST_GUESS_NS]
     known = sorted(filter(None, sure)) or sorted(guesses) or [system_series.USUAL_PERIOD_NS]
-    return {id(each): period or known[len(known) // 2] for each, period in zip(series, sure, strict=True)}
+    return {each: period or known[len(known) // 2] for each, period in zip(series, sure, strict=True)}
 
 
 def _on_grid(series: Series, period: int, start: int, edges: np.ndarray) -> np.ndarray:
@@ -128,46 +117,27 @@ def _mean(lines: list[np.ndarray]) -> np.ndarray:
     return np.divide(np.nansum(lines, axis=0), present, out=np.full(len(present), np.nan), where=present > 0)
 
 
-def _rows(
-    nodes: Mapping[str, list[Series]], periods: dict[int, int], start: int, edges: np.ndarray, *, unfold: bool
-) -> Iterator[Row]:
-    """A dimension's rows: `node_total` if there are several nodes, then each node's total and series."""
-    members = [each for series in nodes.values() for each in series]
+def _rows(lines: list[Line], on_grid: dict[Series, np.ndarray]) -> Iterator[Row]:
+    """The rows of one dimension, whose first line holds all its series."""
+    members = [each for series in lines[0].members for each in series]
     dimension, unit = members[0].dimension, members[0].unit
     # Processes share a scale of whole cores, or a sleeping one would look as busy as a spinning one.
     cores = max(math.ceil(max(each.values.max() for each in members) / 100 - 0.1), 1)
-
-    def row(node: str, name: str, values: np.ndarray, samples: np.ndarray) -> Row:
-        peak = float(np.nanmax(samples, initial=0))
-        scales = {system_series.PERCENT: None, system_series.CORE_PERCENT: 100.0 * cores}
-        return Row(node, dimension, name, unit, values, scales.get(unit, peak))
-
-    totals, below = [], []
-    for node, series in nodes.items():
-        lines = [_on_grid(each, periods[id(each)], start, edges) for each in series]
-        totals.append(_mean(lines))
-        if len(series) > 1:
-            below.append(row(node, TOTAL, totals[-1], totals[-1]))
-        if unfold or len(series) == 1:
-            below += [
-                row(node, each.name, line, each.values) for each, line in zip(series, lines, strict=True)
-            ]
-    if len(nodes) > 1:
-        overall = _mean(totals)
-        yield row(NODE_TOTAL, TOTAL, overall, overall)
-    yield from below
+    scales = {system_series.PERCENT: None, system_series.CORE_PERCENT: 100.0 * cores}
+    for node, name, nodes in lines:
+        values = _mean([_mean([on_grid[each] for each in series]) for series in nodes])
+        samples = nodes[0][0].values if sum(map(len, nodes)) == 1 else values
+        yield Row(node, dimension, name, unit, values, scales.get(unit, float(np.nanmax(samples, initial=0))))
 
 
 def _steps(results: Results, start: int, span: int) -> tuple[list[tuple[int, float]], str | None]:
     """Where the steps of the slave that made most of them ended; every n-th, if they are many."""
     for table, column in (("spans", "end_ns"), ("scalars", "time_ns"), ("arrays", "time_ns")):
-        rows = current(
-            results, table, ["slave", "step", column, *["kind"] * (table == "spans")], encoded=True
-        )
-        wanted = (
-            (pc.field(column) >= start) & (pc.field(column) <= start + span) & pc.field("step").is_valid()
-        )
-        rows = rows.filter(wanted & (pc.field("kind") == "step") if table == "spans" else wanted)
+        columns, time = ["slave", "step", column], pc.field(column)
+        wanted = (time >= start) & (time <= start + span) & pc.field("step").is_valid()
+        if table == "spans":
+            columns, wanted = [*columns, "kind"], wanted & (pc.field("kind") == "step")
+        rows = current(results, table, columns, encoded=True).filter(wanted)
         if not rows.num_rows:
             continue
         ends = rows.group_by(["slave", "step"], use_threads=False).aggregate([(column, "max")])

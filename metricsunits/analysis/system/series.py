@@ -1,10 +1,10 @@
 """The `system` table as series in time order, with each host counted once, and the choice among them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from metricsunits.analysis.arrays.curves import natural
 from metricsunits.errors import UsageError
 from metricsunits.query.attempts import current
 from metricsunits.query.results import Results, require_results
+from metricsunits.words import listing
 
 Patterns: TypeAlias = "str | Iterable[str] | None"
 
@@ -40,7 +41,7 @@ _ORDER = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Series:
     node: str
     dimension: str
@@ -194,12 +195,35 @@ def choose(results: Results, dimensions: Patterns, names: Patterns) -> Selection
 
 
 def _nothing(what: str, patterns: list[str], present: Iterable[str]) -> Selection:
-    known = list(dict.fromkeys(present))
-    listed = ", ".join(known[:16]) + (f" and {len(known) - 16:,} more" if len(known) > 16 else "")
+    listed = listing(dict.fromkeys(present), 16, verbatim=True)
     return Selection([], note=f"No {what} matches {' or '.join(map(repr, patterns))}; there are {listed}.")
 
 
-def unfolded_by(chosen: Selection) -> tuple[set[str], set[str]]:
+class Line(NamedTuple):
+    """A row of the heatmap or the terminal's table: one series, a node's total, or the total of all nodes."""
+
+    node: str
+    name: str
+    members: list[list[Series]]  # By node. Each node counts the same in a mean.
+
+
+def lines_of(chosen: Selection) -> dict[str, list[Line]]:
+    """For each dimension: `node_total` if there are several nodes, then each node's total and series."""
+    unfolded, per_node = _unfolded_by(chosen)
+
+    def lines(dimension: str, nodes: dict[str, list[Series]]) -> Iterator[Line]:
+        if len(nodes) > 1:
+            yield Line(NODE_TOTAL, TOTAL, list(nodes.values()))
+        for node, series in nodes.items() if dimension in per_node or len(nodes) == 1 else ():
+            if len(series) > 1:
+                yield Line(node, TOTAL, [series])
+            if dimension in unfolded or len(series) == 1:
+                yield from (Line(node, each.name, [[each]]) for each in series)
+
+    return {name: list(lines(name, nodes)) for name, nodes in by_dimension_and_node(chosen.series).items()}
+
+
+def _unfolded_by(chosen: Selection) -> tuple[set[str], set[str]]:
     """The dimensions that show each series, and those that show each node: as many as stay readable."""
     groups = by_dimension_and_node(chosen.series)
     everything = set(groups)
@@ -219,6 +243,5 @@ def unfolded_by(chosen: Selection) -> tuple[set[str], set[str]]:
         )
         if count <= most:
             return unfolded, everything
-    return set(), everything if chosen.by_dimension else everything.intersection(_LEADING) or {
-        next(iter(groups))
-    }
+    leading = everything.intersection(_LEADING) or {next(iter(groups))}
+    return set(), everything if chosen.by_dimension else leading

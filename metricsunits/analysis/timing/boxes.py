@@ -1,6 +1,6 @@
 """Spans as a bounded number of boxes that do not overlap, for any kind of picture."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from heapq import heappop, heappush
 
 import numpy as np
@@ -60,42 +60,25 @@ def thin(spans: Spans, low: int, high: int, columns: int) -> Boxes:
     `columns` boxes of each colour and as many wide ones, and a short wait in every step still shows its share.
     """
     start, end, row, colour = (spans[name] for name in ("start", "end", "row", "colour"))
-    width = (high - low) // columns + 1
-    narrow = np.flatnonzero((end - start < width) & ~spans["open"])
-    place = row[narrow] * columns + (start[narrow] - low) // width
-    crowded = np.bincount(place)[place] > 1
-    narrow, place = narrow[crowded], place[crowded]
-    single = np.setdiff1d(np.arange(len(spans)), narrow, assume_unique=True)
-    ones = np.ones(len(single), np.int64)
-    parts = (
-        Boxes(
-            row[single], colour[single], start[single], end[single], ones * 0.0, ones, ones, single, ones < 0
-        ),
-        _merge(spans, narrow, np.unique(place, return_inverse=True)[1]),
-    )
-    return Boxes(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Boxes)))
-
-
-def _merge(spans: Spans, narrow: np.ndarray, place: np.ndarray) -> Boxes:
-    start, end, colour = (spans[name][narrow] for name in ("start", "end", "colour"))
+    place = _places(spans, low, high, columns)
     first, last = extents(start, end, place, place.max(initial=-1) + 1)
+    merged = np.bincount(place) > 1
     key = place * (colour.max(initial=0) + 1) + colour
-    _, sample, box, count = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
-    place = place[sample]
+    _, span, box, count = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
+    place = place[span]
     busy = np.bincount(box, np.maximum(end - start, 1e-3))
     total = np.bincount(place, busy)
-    height = busy * (np.clip(total / np.maximum(last - first, 1e-3), _LEAST_HEIGHT, 1) / total)[place]
+    height = busy / total[place] * np.clip(total / np.maximum(last - first, 1e-3), _LEAST_HEIGHT, 1)[place]
     below = np.cumsum(height) - height
     below -= below[np.searchsorted(place, place)]
-    span = narrow[sample]
-    return Boxes(
-        spans["row"][span],
-        colour[sample],
-        first[place],
-        last[place],
-        below,
-        below + height,
-        count,
-        span,
-        count > 0,
-    )
+    start, end = first[place], last[place]
+    return Boxes(row[span], colour[span], start, end, below, below + height, count, span, merged[place])
+
+
+def _places(spans: Spans, low: int, high: int, columns: int) -> np.ndarray:
+    """For each span a number, which those to be merged share. The others come first, so they are drawn below."""
+    width = (high - low) // columns + 1
+    narrow = (spans["end"] - spans["start"] < width) & ~spans["open"]
+    cell = spans["row"] * columns + (spans["start"] - low) // width
+    crowded = narrow & (np.bincount(cell, narrow)[cell] > 1)
+    return np.unique(np.where(crowded, len(spans) + cell, np.arange(len(spans))), return_inverse=True)[1]

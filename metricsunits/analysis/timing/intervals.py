@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from metricsunits.errors import UsageError
 from metricsunits.query.attempts import current
+from metricsunits.query.grouping import codes_of
 from metricsunits.query.results import Results, require_results
 from metricsunits.store.schemas import NANOSECONDS
 
 _SUFFIXES = {**NANOSECONDS, "µs": 10**3, "min": 60 * 10**9, "h": 3600 * 10**9}
 _TIME = re.compile(rf"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{{1,3}})?) *({'|'.join(_SUFFIXES)})?")
 _TEXT = ("slave", "lane", "name", "kind")
-_NUMBERS = ("attempt", "step", "minibatch", "chunk")
 _FAR = 2**62
+# PyTorch's profiler tells of steps and of waits for the loader only in the names of its spans.
+_PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})$")
+_PROFILER_WAIT = "enumerate(DataLoader)"
 
 # A number in the unit of its context, or text with a unit of its own, such as "20ms".
 Time: TypeAlias = float | str | None
@@ -47,9 +50,13 @@ class Spans:
     def with_columns(self, **columns: np.ndarray) -> Spans:
         return replace(self, columns=self.columns | columns)
 
+    def derive(self, column: str, function: Callable[[str], Any]) -> np.ndarray:
+        """For each span, `function` of its word in a text column. It is called once for each word."""
+        return np.array([function(word) for word in self.words[column]])[self[column]]
+
     def has(self, column: str, *words: str) -> np.ndarray:
         """Which spans have one of `words` in a text column."""
-        return np.array([word in words for word in self.words[column]])[self[column]]
+        return self.derive(column, words.__contains__)
 
     def word(self, column: str, row: int) -> str:
         return self.words[column][self[column][row]]
@@ -77,28 +84,38 @@ class Spans:
         return number
 
 
-def read_spans(results: Results) -> Spans:
-    """The spans that stand and have a start. One that ends before it starts gets no length."""
-    require_results(results)
-    table = current(results, "spans", [*_TEXT, *_NUMBERS, "start_ns", "end_ns"], encoded=True)
+def profiler_step(name: str) -> int:
+    """The number of the step for which PyTorch's profiler gave a span this name, or -1."""
+    return int(match[1]) if (match := _PROFILER_STEP.match(name)) else -1
+
+
+def is_profiler_wait(name: str) -> bool:
+    return name.startswith(_PROFILER_WAIT)
+
+
+def recorded_spans(results: Results, *numbers: str) -> Spans:
+    """The spans that stand and have a start, with these columns of numbers. An open one ends before it starts."""
+    table = current(require_results(results), "spans", [*_TEXT, *numbers, "start_ns", "end_ns"], encoded=True)
     if table["start_ns"].null_count:
         table = table.filter(table["start_ns"].is_valid())
-    columns = {name: table[name].fill_null(-1).to_numpy() for name in _NUMBERS}
-    words = {}
+    columns, words = {name: table[name].fill_null(-1).to_numpy() for name in numbers}, {}
     for name in _TEXT:
-        labels = table[name].combine_chunks()
-        words[name] = [*labels.dictionary.to_pylist(), ""]
-        columns[name] = labels.indices.fill_null(len(labels.dictionary)).to_numpy()
-    start = table["start_ns"].to_numpy()
-    end = np.maximum(table["end_ns"].fill_null(-_FAR).to_numpy(), start)
+        columns[name], labels = codes_of(table[name])
+        words[name] = [label or "" for label in labels]
+    start, end = table["start_ns"].to_numpy(), table["end_ns"].fill_null(-_FAR).to_numpy()
+    return Spans({**columns, "start": start, "end": end, "open": table["end_ns"].is_null().to_numpy()}, words)
+
+
+def read_spans(results: Results) -> Spans:
+    """The spans as they are drawn. One that ends before it starts gets no length."""
+    spans = recorded_spans(results, "attempt", "step", "minibatch", "chunk")
+    start, end, is_open = spans["start"], np.maximum(spans["end"], spans["start"]), spans["open"]
     if len(start) and int(end.max()) - int(start.min()) >= _FAR:
         raise UsageError("the spans are more than a century apart; is their time unit right?")
-    is_open = table["end_ns"].is_null().to_numpy()
-    spans = Spans({**columns, "start": start, "end": end, "open": is_open}, words)
     if is_open.any():
         process = spans.group("slave", "attempt")
         end[is_open] = extents(start, end, process, process.max() + 1)[1][process[is_open]]
-    return spans
+    return spans.with_columns(end=end)
 
 
 def members(group: np.ndarray) -> Iterator[np.ndarray]:

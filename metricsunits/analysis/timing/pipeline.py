@@ -43,9 +43,9 @@ def pipeline(
     A bound may also name its unit, as in "20ms". The figures of a whole `schedule` come under that key.
     """
     found = figures(stages(results, start, end))
-    return (
-        found if schedule is None else {**found, "schedule": figures(stages(schedule, what="the schedule"))}
-    )
+    if schedule is not None:
+        found["schedule"] = figures(stages(schedule, what="the schedule"))
+    return found
 
 
 def out_of_scale(run: dict[str, Any], plan: dict[str, Any]) -> bool:
@@ -69,9 +69,8 @@ def stages(results: Results, start: Time = None, end: Time = None, *, what: str 
     spans = _in_iterations(spans)
     low, high = window(spans, start, end, unit)
     cut = spans.has("kind", *COMPUTE) & ((spans["start"] < low) | (spans["end"] > high) | spans["partial"])
-    inside = spans.with_columns(partial=np.isin(spans["iteration"], spans["iteration"][cut])).clipped(
-        low, high
-    )
+    partial = np.isin(spans["iteration"], spans["iteration"][cut])
+    inside = spans.with_columns(partial=partial).clipped(low, high)
     working = inside["iteration"][inside.has("kind", *COMPUTE)]
     began = spans["start"][spans["iteration"] == working.min()].min() if len(working) else low
     return Stages(inside, devices, unit, low, high, int(began))
@@ -80,7 +79,7 @@ def stages(results: Results, start: Time = None, end: Time = None, *, what: str 
 def _on_devices(spans: Spans, listed: object) -> tuple[Spans, list[str]]:
     """A device is a slave, or each lane if it computes on several. A file has also `listed` idle ones."""
     work = spans.has("kind", *COMPUTE)
-    alone = len(np.unique(spans["slave"][work])) == 1
+    working = [spans.words["slave"][code] for code in np.unique(spans["slave"][work])]
     found: list[tuple[str, np.ndarray]] = []
     for rows in members(spans["slave"]):
         slave, lanes = spans.word("slave", rows[0]), spans["lane"][rows]
@@ -94,12 +93,11 @@ def _on_devices(spans: Spans, listed: object) -> tuple[Spans, list[str]]:
         _check_size(len(computing), len(shared))
         for mine in members(spans["lane"][own]):
             lane = spans.word("lane", own[mine[0]])
-            found.append((lane if alone else f"{slave} · {lane}", np.concatenate([own[mine], shared])))
+            found.append(
+                (lane if len(working) == 1 else f"{slave} · {lane}", np.concatenate([own[mine], shared]))
+            )
     if isinstance(listed, list):
-        idle = set(map(str, listed)) - {
-            spans.words["slave"][code] for code in np.unique(spans["slave"][work])
-        }
-        found += [(name, np.flatnonzero([])) for name in idle]
+        found += [(name, np.flatnonzero([])) for name in set(map(str, listed)).difference(working)]
     found.sort(key=lambda device: natural(device[0]))
     device = np.repeat(np.arange(len(found)), [len(rows) for _, rows in found])
     ordered = spans.where(np.concatenate([rows for _, rows in found]))

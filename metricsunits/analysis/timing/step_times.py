@@ -2,19 +2,18 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from metricsunits.query.attempts import current
-from metricsunits.query.grouping import codes_of
+from metricsunits.analysis.timing import intervals
+from metricsunits.analysis.timing.intervals import Spans, extents, members
 from metricsunits.query.results import Results
+from metricsunits.store.schemas import MASTER_WAIT
 
 _COLLECTIVE = re.compile(
     r"all[_ -]?(reduce|gather|to[_ -]?all)|reduce[_ -]?scatter|nccl|rccl|gloo|barrier|(^|[^a-z])(sync|comm)([^a-z]|$)",
     re.I,
 )
-_PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})$")
 _MOST_PHASES = 32
 
 
@@ -40,111 +39,87 @@ class StepTimes:
     phases: dict[str, Phase]
 
 
-@dataclass(frozen=True)
-class _Spans:
-    """Closed spans, by start. `name` indexes `names`."""
-
-    start: np.ndarray
-    end: np.ndarray
-    name: np.ndarray
-    names: list[Any]
-
-    def __getitem__(self, rows: np.ndarray) -> "_Spans":
-        return _Spans(self.start[rows], self.end[rows], self.name[rows], self.names)
-
-    def covered(self, edges: np.ndarray) -> np.ndarray:
-        """The seconds that at least one of the spans covers, before each of the times `edges`."""
-        if not len(self.start):
-            return np.zeros(len(edges))
-        reach = np.maximum.accumulate(self.end)
-        fresh = reach - np.maximum(self.start, np.concatenate([self.start[:1], reach[:-1]]))
-        last = np.searchsorted(self.start, edges, "right") - 1
-        return np.where(last < 0, 0, np.cumsum(fresh)[last] - np.maximum(reach[last] - edges, 0)) / 1e9
-
-
 def step_times(results: Results) -> list[StepTimes]:
     """The slaves that have spans of steps, or of units within jobs."""
-    wanted = ["slave", "attempt", "job", "step", "lane", "name", "kind", "start_ns", "end_ns"]
-    rows = current(results, "spans", wanted, encoded=True)
-    (slave, slaves), (lane, _), (name, names), (kind, kinds) = (
-        codes_of(rows[column]) for column in ("slave", "lane", "name", "kind")
+    spans = _with_roles(intervals.recorded_spans(results, "attempt", "job", "step"))
+    closed = np.flatnonzero(spans["end"] >= spans["start"])
+    closed = closed[np.argsort(spans["start"][closed], kind="stable")]
+    found = (_of_slave(spans, closed[own]) for own in members(spans["slave"][closed]))
+    return list(filter(None, found))
+
+
+def _with_roles(spans: Spans) -> Spans:
+    """Add a column for each part that a span can play, and the steps that a profiler numbered."""
+    numbered = spans.derive("name", intervals.profiler_step)
+    on_host = ~spans.has("kind", "gpu_user_annotation")
+    is_step = spans.has("kind", "step") | ((numbered >= 0) & on_host)
+    is_wait = spans.has("kind", "wait") & ~spans.has("name", MASTER_WAIT)
+    is_wait |= spans.derive("name", intervals.is_profiler_wait) & on_host
+    is_collective = spans.derive("name", lambda name: bool(_COLLECTIVE.search(name)))
+    is_collective &= ~is_step & ~spans.has("kind", "load")
+    return spans.with_columns(
+        step=np.where(spans["step"] >= 0, spans["step"], numbered),
+        is_step=is_step,
+        is_wait=is_wait,
+        is_collective=is_collective,
+        is_unit=spans.has("kind", "unit") & (spans["job"] >= 0),
+        is_phase=~(is_step | is_wait | is_collective) & spans.has("kind", "span", "user_annotation", ""),
     )
-    attempt, job, step, start, end = (
-        rows[column].fill_null(-1).to_numpy() for column in ("attempt", "job", "step", "start_ns", "end_ns")
+
+
+def _of_slave(spans: Spans, mine: np.ndarray) -> StepTimes | None:
+    """`mine` are the rows of one slave's closed spans, by start."""
+    start, end, step, lane = (spans[column] for column in ("start", "end", "step", "lane"))
+    steps, waits, collectives = (mine[spans[role][mine]] for role in ("is_step", "is_wait", "is_collective"))
+    if len(steps):
+        number = step[steps] if (step[steps] >= 0).all() else np.arange(1, len(steps) + 1)
+        number, first = np.unique(number, return_index=True)  # A GPU's lane may repeat a step.
+        steps = steps[first]
+        begins, ends = start[steps], end[steps]
+        # A wait just before a step belongs to it too.
+        since = np.minimum(begins, np.concatenate([start[mine[:1]], ends[:-1]]))
+        parts = mine[spans["is_phase"][mine] & np.isin(lane[mine], lane[steps])]
+    elif len(parts := mine[spans["is_unit"][mine]]):
+        number, index = np.unique(spans["job"][parts], return_inverse=True)
+        begins, ends = extents(start[parts], end[parts], index, len(number))
+        since = begins
+    else:
+        return None
+    first_batch = np.zeros(len(number), bool)
+    for wait in waits[np.unique(spans["attempt"][waits], return_index=True)[1]]:
+        first_batch[np.argmax(ends > start[wait])] = True
+    return StepTimes(
+        slave=spans.word("slave", mine[0]) or None,
+        in_jobs=not len(steps),
+        number=number,
+        seconds=(ends - begins) / 1e9 + _covered(spans, waits, since, begins),
+        waited=_covered(spans, waits, since, ends) if len(waits) else None,
+        first_batch=first_batch,
+        collective=_covered(spans, collectives, begins, ends) if len(collectives) else None,
+        phases=_phases(spans, parts, begins, ends),
     )
-    closed = np.flatnonzero(rows["start_ns"].is_valid().to_numpy() & rows["end_ns"].is_valid().to_numpy())
-    closed = closed[end[closed] >= start[closed]]
-    closed = closed[np.lexsort((start[closed], slave[closed]))]
-
-    def of_kind(*chosen: str | None) -> np.ndarray:
-        return np.array([each in chosen for each in kinds])[kind]
-
-    def named(test: Any) -> np.ndarray:
-        return np.array([bool(test(each or "")) for each in names])[name]
-
-    numbered = np.array([int(m[1]) if (m := _PROFILER_STEP.match(each or "")) else -1 for each in names])[
-        name
-    ]
-    on_host = ~of_kind("gpu_user_annotation")
-    is_step = of_kind("step") | ((numbered >= 0) & on_host)
-    step = np.where(step >= 0, step, numbered)
-    is_wait = of_kind("wait") & ~named(lambda each: each == "waiting for master")
-    is_wait |= named(lambda each: each.startswith("enumerate(DataLoader)")) & on_host
-    is_collective = named(_COLLECTIVE.search) & ~is_step & ~of_kind("load")
-    is_unit = of_kind("unit") & (job >= 0)
-    is_phase = ~(is_step | is_wait | is_collective) & of_kind("span", "user_annotation", None)
-    spans = _Spans(start, end, name, names)
-
-    found = []
-    for mine in np.split(closed, np.flatnonzero(np.diff(slave[closed])) + 1):
-        steps, waits = mine[is_step[mine]], mine[is_wait[mine]]
-        if len(steps):
-            number = step[steps] if (step[steps] >= 0).all() else np.arange(1, len(steps) + 1)
-            number, first = np.unique(number, return_index=True)  # A GPU's lane may repeat a step.
-            steps = steps[first]
-            begins, ends = start[steps], end[steps]
-            seconds = (ends - begins) / 1e9
-            # A wait just before a step belongs to it too.
-            since = np.minimum(begins, np.concatenate([start[mine[:1]], ends[:-1]]))
-            before, at_start, at_end = (spans[waits].covered(edges) for edges in (since, begins, ends))
-            seconds, waited = seconds + at_start - before, at_end - before
-            phases = _phases(spans[mine[is_phase[mine] & np.isin(lane[mine], lane[steps])]], begins, ends)
-        elif len(units := mine[is_unit[mine]]):
-            number, index = np.unique(job[units], return_inverse=True)
-            begins, ends = np.full(len(number), end.max()), np.full(len(number), start.min())
-            np.minimum.at(begins, index, start[units])
-            np.maximum.at(ends, index, end[units])
-            seconds, waited = (ends - begins) / 1e9, spans[waits].covered(ends) - spans[waits].covered(begins)
-            phases = _phases(spans[units], begins, ends)
-        else:
-            continue
-        first_batch = np.zeros(len(number), bool)
-        for wait in waits[np.unique(attempt[waits], return_index=True)[1]]:
-            first_batch[np.argmax(ends > start[wait])] = True
-        shared = spans[mine[is_collective[mine]]]
-        found.append(
-            StepTimes(
-                slave=slaves[slave[mine[0]]],
-                in_jobs=not len(steps),
-                number=number,
-                seconds=seconds,
-                waited=waited if len(waits) else None,
-                first_batch=first_batch,
-                collective=shared.covered(ends) - shared.covered(begins) if len(shared.start) else None,
-                phases=phases,
-            )
-        )
-    return found
 
 
-def _phases(spans: _Spans, begins: np.ndarray, ends: np.ndarray) -> dict[str, Phase]:
+def _covered(spans: Spans, rows: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The seconds from each of `begins` to its end in which at least one of `rows`, by start, was running."""
+    if not len(rows):
+        return np.zeros(len(begins))
+    start, reach = spans["start"][rows], np.maximum.accumulate(spans["end"][rows])
+    fresh = reach - np.maximum(start, np.concatenate([start[:1], reach[:-1]]))
+    edges = np.stack([begins, ends])
+    last = np.searchsorted(start, edges, "right") - 1
+    before = np.where(last < 0, 0, np.cumsum(fresh)[last] - np.maximum(reach[last] - edges, 0)) / 1e9
+    return before[1] - before[0]
+
+
+def _phases(spans: Spans, rows: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> dict[str, Phase]:
     """The names that took the most time."""
-    totals = np.bincount(spans.name, spans.end - spans.start)
+    names = spans["name"][rows]
+    totals = np.bincount(names, spans["end"][rows] - spans["start"][rows])
     phases = {}
     for code in np.argsort(-totals)[: min(_MOST_PHASES, np.count_nonzero(totals))]:
-        mine = spans[spans.name == code]
-        last = np.maximum(np.searchsorted(mine.start, ends) - 1, 0)
-        phases[spans.names[code] or "unnamed"] = Phase(
-            mine.covered(ends) - mine.covered(begins), mine.end[last]
-        )
+        own = rows[names == code]
+        last = own[np.maximum(np.searchsorted(spans["start"][own], ends) - 1, 0)]
+        seconds = _covered(spans, own, begins, ends)
+        phases[spans.words["name"][code] or "unnamed"] = Phase(seconds, spans["end"][last])
     return phases

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from metricsunits.analysis.arrays.curves import natural
+from metricsunits.analysis.timing import intervals
 from metricsunits.analysis.timing.boxes import Boxes, stack, thin
 from metricsunits.analysis.timing.intervals import Spans, Time, extents, members, read_spans, unions, window
 from metricsunits.errors import UsageError
 from metricsunits.query.results import Results
+from metricsunits.words import listing
 
 MAX_LANES = 48
 MAX_DEPTH = 8
@@ -20,7 +22,6 @@ OTHER = "other"
 
 # These kinds say nothing of what a span did, so its name picks the colour.
 _COLOURED_BY_NAME = ("unit", "span", "")
-_PYTORCH_WAIT = "enumerate(DataLoader)#"
 
 
 @dataclass(frozen=True)
@@ -81,14 +82,13 @@ def chart(
     colour, colours = _colours(drawn)
     drawn = drawn.with_columns(colour=colour)
     waiting = [lane for lane in figures if lane["wait_share"] is not None]
+    waited, time = (sum(lane[key] for lane in waiting) for key in ("waited_s", "time_s"))
     whole = {
         "start_s": low / 1e9,
         "end_s": high / 1e9,
         "spans": len(spans),
         "open_spans": int(spans["open"].sum()),
-        "wait_share": _share(
-            sum(lane["waited_s"] for lane in waiting), sum(lane["time_s"] for lane in waiting)
-        ),
+        "wait_share": _share(waited, time),
         "lanes": figures,
     }
     return Chart(lanes, thin(drawn, low, high, columns), drawn, colours, low, high, whole, notes)
@@ -99,7 +99,7 @@ def _chosen(spans: Spans, steps: tuple[int | None, int | None] | None, slaves: S
         slaves = [slaves] if isinstance(slaves, str) else slaves
         known = sorted((spans.words["slave"][code] for code in np.unique(spans["slave"])), key=natural)
         if unknown := [slave for slave in slaves if slave not in known]:
-            some = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
+            some = listing(known, 20, verbatim=True)
             raise UsageError(f"slave {unknown[0]!r} has no spans; these have: {some}")
         spans = spans.where(spans.has("slave", *slaves))
     if steps is None:
@@ -136,8 +136,7 @@ def _lane_figures(spans: Spans) -> list[dict[str, Any]]:
     start, end, track = spans["start"], spans["end"], spans["track"]
     firsts, counts = np.unique(track, return_index=True, return_counts=True)[1:]
     lanes = len(firsts)
-    waits = spans.has("kind", "wait")
-    waits |= np.array([name.startswith(_PYTORCH_WAIT) for name in spans.words["name"]])[spans["name"]]
+    waits = spans.has("kind", "wait") | spans.derive("name", intervals.is_profiler_wait)
     waited = unions(start[waits], end[waits], track[waits], lanes)
     busy = unions(start, end, track, lanes) - waited
     can_wait = np.bincount(track[waits | spans.has("kind", "step")], minlength=lanes) > 0

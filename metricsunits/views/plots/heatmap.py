@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from metricsunits.analysis.system.figures import title
 from metricsunits.analysis.system.heatmap import Heatmap, Row, heatmap_grid
 from metricsunits.analysis.system.series import NODE_TOTAL, Patterns
 from metricsunits.errors import UsageError
@@ -47,12 +48,8 @@ def heatmap(results: Results, dimensions: Patterns = None, names: Patterns = Non
         axes.images[0], ax=axes, fraction=0.03, pad=0.015, shrink=min(1, 30 / lines), anchor=(0, 1), aspect=25
     )
     bar.set_label("% (or % of the row's scale)")
-    figure.legend(
-        handles=[Patch(color=_NO_SAMPLE, label="no sample")],
-        loc="outside lower right",
-        frameon=False,
-        fontsize=8,
-    )
+    no_sample = Patch(color=_NO_SAMPLE, label="no sample")
+    figure.legend(handles=[no_sample], loc="outside lower right", frameon=False, fontsize=8)
     return figure
 
 
@@ -73,7 +70,9 @@ def _cells(
         if heading:
             axes.axhspan(len(shades), len(shades) + heading, color="white", linewidth=0, zorder=3)
             place = (0, len(shades) + 0.6 * heading)
-            axes.text(*place, label(rows[0].title), va="center", size=size, weight="bold", zorder=4)
+            axes.text(
+                *place, label(title(rows[0].dimension)), va="center", size=size, weight="bold", zorder=4
+            )
         shades += [blank] * heading
         ticks |= {len(shades) + number + 0.5: rows[number] for number in range(0, len(rows), thinning)}
         shades += [row.shades for row in rows]

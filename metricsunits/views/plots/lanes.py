@@ -5,7 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import takewhile
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -81,17 +81,13 @@ def distinct_labels(texts: Sequence[str], longest: int) -> list[str]:
         alike[short].append(text)
     for group in alike.values():
         if len(group) > 1:
-            head, tail = (max(_shared([text[::way] for text in group]) - longest // 4, 0) for way in (1, -1))
+            shared = (len(commonprefix([text[::way] for text in group])) for way in (1, -1))  # noqa: RUF071
+            head, tail = (max(length - longest // 4, 0) for length in shared)
             for text in group:
                 # The end stays, since it may be all that tells this group from another.
                 rest = f"{text[head:-tail]}…{text[-4:]}" if tail > 4 else text[head:]
                 shown[text] = label("…" * (head > 0) + rest, longest)
     return [shown[text] for text in texts]
-
-
-def _shared(texts: Sequence[str]) -> int:
-    """How many characters all of `texts` start with."""
-    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False)))
 
 
 def legend(figure: Figure, entries: Sequence[tuple[str, Any]], *, any_open: bool) -> None:

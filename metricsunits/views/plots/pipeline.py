@@ -7,16 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from metricsunits.analysis.timing import pipeline as analysis
 from metricsunits.analysis.timing.boxes import thin
-from metricsunits.analysis.timing.intervals import Spans, Time
-from metricsunits.analysis.timing.pipeline import (
-    OPTIMIZER,
-    OUT_OF_SCALE,
-    Stages,
-    figures,
-    out_of_scale,
-    stages,
-)
+from metricsunits.analysis.timing.intervals import Time
+from metricsunits.analysis.timing.pipeline import OPTIMIZER, Stages, figures, stages
 from metricsunits.query.results import Results
 from metricsunits.views.plots.figure import label, new_figure
 from metricsunits.views.plots.lanes import WIDTH, draw_boxes, legend, settle, time_axis, tint
@@ -66,8 +60,8 @@ def pipeline(
         if count < len(panel.devices):
             axes.set_title(f"the first {count} of {len(panel.devices):,} devices", loc="right", fontsize=8)
         axes.label_outer()
-    if schedule is not None and out_of_scale(panels[1][2], panels[0][2]):
-        figure.suptitle(f"Check the time units: {OUT_OF_SCALE}.", fontsize=9.5, color="#a52a3c")
+    if schedule is not None and analysis.out_of_scale(panels[1][2], panels[0][2]):
+        figure.suptitle(f"Check the time units: {analysis.OUT_OF_SCALE}.", fontsize=9.5, color="#a52a3c")
 
     all_spans = [panel.spans for _, panel, _ in panels]
     chunks = np.unique(np.concatenate([spans["chunk"][spans["chunk"] >= 0] for spans in all_spans]))
@@ -77,9 +71,8 @@ def pipeline(
     ]
     if len(chunks) > 1:
         for first, shade in enumerate(shades):
-            entries.append(
-                (f"chunk {', '.join(map(str, chunks[first :: len(shades)][:9]))}", tint("#444444", shade))
-            )
+            numbers = ", ".join(map(str, chunks[first :: len(shades)][:9]))
+            entries.append((f"chunk {numbers}", tint("#444444", shade)))
     legend(figure, entries, any_open=any_open)
     settle(figure)
     for axes, (_, panel, _) in zip(grid, panels, strict=True):
@@ -91,34 +84,24 @@ def _rates(iterations: list[dict[str, Any]]) -> str:
     if not iterations:
         return "no compute in this window"
     whole = [each for each in iterations if not each["partial"]]
-
-    def percent(key: str) -> str:
-        values = [each[key] for each in whole or iterations]
-        return (
-            ", ".join(f"{value:.1%}" for value in values) if len(values) <= 4 else f"{np.median(values):.1%}"
-        )
-
-    text = f"bubble rate {percent('bubble_rate')}; idle {percent('idle_fraction')}"
-    if len(whole or iterations) > 4:
-        return f"{text} (medians of {len(whole or iterations):,} iterations)"
-    return text if whole else f"{text} (of the part shown)"
+    rates = [[each[key] for each in whole or iterations] for key in ("bubble_rate", "idle_fraction")]
+    note = "" if whole else " (of the part shown)"
+    if len(rates[0]) > 4:
+        rates, note = [[np.median(each)] for each in rates], f" (medians of {len(rates[0]):,} iterations)"
+    bubble, idle = (", ".join(f"{rate:.1%}" for rate in each) for each in rates)
+    return f"bubble rate {bubble}; idle {idle}{note}"
 
 
 def _draw(axes: Axes, panel: Stages, unit: float, chunks: np.ndarray, shades: np.ndarray) -> None:
-    spans: Spans = panel.spans.where(panel.spans["device"] < MAX_DEVICES)
-    kinds = list(_KINDS)
-    kind = np.array([kinds.index(word) if word in _KINDS else -1 for word in spans.words["kind"]])[
-        spans["kind"]
-    ]
+    spans = panel.spans.where(panel.spans["device"] < MAX_DEVICES)
+    places = {kind: place for place, kind in enumerate(_KINDS)}
+    kind = spans.derive("kind", lambda word: places.get(word, -1))
     shade = np.where(spans.has("kind", OPTIMIZER), 0, np.searchsorted(chunks, spans["chunk"]) % len(shades))
     spans = spans.with_columns(row=spans["device"], colour=kind * len(shades) + shade)
     fills = [tint(colour, share) for _, colour in _KINDS.values() for share in shades]
-    draw_boxes(
-        axes,
-        thin(spans, panel.start, panel.end, _COLUMNS),
-        unit,
-        np.arange(MAX_DEVICES),
-        fills,
-        lambda span: "" if spans["minibatch"][span] < 0 else str(spans["minibatch"][span]),
-        is_open=spans["open"],
-    )
+    boxes, labels = thin(spans, panel.start, panel.end, _COLUMNS), spans["minibatch"]
+
+    def text_of(span: int) -> str:
+        return "" if labels[span] < 0 else str(labels[span])
+
+    draw_boxes(axes, boxes, unit, np.arange(MAX_DEVICES), fills, text_of, is_open=spans["open"])

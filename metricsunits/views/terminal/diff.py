@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from metricsunits.diagnosis.wording.phrases import at, on, times
-from metricsunits.views.text import console, printable
+from metricsunits.views.text import say
 from metricsunits.words import count, duration, listing
 
 _MOST_LINES = 10
@@ -21,18 +21,11 @@ def _values(difference: Mapping[str, Any]) -> str:
 
 
 def print_diff(figures: Mapping[str, Any]) -> None:
-    out = console()
-
-    def say(text: str, style: str | None = None) -> None:
-        out.print(printable(text), style=style, soft_wrap=True)
-
     compared, first = figures["compared"], figures["first_difference"]
     values = [count(compared[kind], kind[:-1]) for kind in ("arrays", "scalars") if compared[kind]]
     if first:
-        say(
-            f"The runs part{at(first)}, in {first['name']}{on([first['slave']])}: {_values(first)}.",
-            "bold red",
-        )
+        place = f"{at(first)}, in {first['name']}{on([first['slave']])}"
+        say(f"The runs part{place}: {_values(first)}.", "bold red")
         if (arrays := figures["arrays_differing"])["in_all"]:
             say(
                 f"  Of {count(compared['arrays'], 'array')}, {arrays['at_first']:,} differed there "
@@ -48,9 +41,8 @@ def print_diff(figures: Mapping[str, Any]) -> None:
         say(f"{len(slower):,} of {count(compared['operations'], 'operation')} slowed:", "bold red")
         for each in slower[:_MOST_LINES]:
             before, after = (duration(each[key] / 1e3) for key in ("baseline_ms", "ms"))
-            say(
-                f"  {each['name']}{on(each['slaves'])}: from {before} to {after}, {times(each['ratio'])} as long"
-            )
+            change = f"from {before} to {after}, {times(each['ratio'])} as long"
+            say(f"  {each['name']}{on(each['slaves'])}: {change}")
     elif compared["operations"]:
         say(f"Nothing slowed among {count(compared['operations'], 'operation')}.", "bold green")
     left_out: dict[tuple[str, str], list[str]] = {}

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
-from metricsunits.views.text import console, printable
+from metricsunits.views.text import console, printable, say
 
 _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold cyan"}
 
@@ -16,23 +16,20 @@ def print_findings(diagnosis: Mapping[str, Any], *, reasons: bool = True) -> Non
     for finding in diagnosis["findings"]:
         label = (f"{finding['severity']} [{finding['rule']}]", _STYLES[finding["severity"]])
         out.print(Text.assemble(label, " ", printable(finding["message"]), "."), soft_wrap=True)
-        out.print(f"  Try: {printable(finding['advice'])}", soft_wrap=True)
+        say(f"  Try: {finding['advice']}")
     if not diagnosis["findings"]:
-        checked = diagnosis["checked"]
-        if checked:
-            out.print(
-                Text.assemble(("No findings", "bold green"), f" from {', '.join(checked)}."), soft_wrap=True
-            )
+        if checked := ", ".join(diagnosis["checked"]):
+            out.print(Text.assemble(("No findings", "bold green"), f" from {checked}."), soft_wrap=True)
         else:
             out.print("No rule has the data that it needs.")
     if not reasons:
         if names := ", ".join(diagnosis["not_checked"]):
-            out.print(f"Not checked: {names} (diagnose says what they lack).", style="dim", soft_wrap=True)
+            say(f"Not checked: {names} (diagnose says what they lack).", "dim")
         return
     lacking: dict[str, list[str]] = {}
     for rule, reason in diagnosis["not_checked"].items():
         lacking.setdefault(reason, []).append(rule)
     if lacking:
-        out.print("Not checked:", style="dim")
+        say("Not checked:", "dim")
     for reason, rules in lacking.items():
-        out.print(f"  {', '.join(rules)}: {printable(reason)}", style="dim", soft_wrap=True)
+        say(f"  {', '.join(rules)}: {reason}", "dim")

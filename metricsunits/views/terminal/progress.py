@@ -6,6 +6,7 @@ from typing import Self
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from metricsunits.views.text import console
+from metricsunits.words import count
 
 _LOG_SECONDS = 30.0
 _BAR_CELLS = 30
@@ -27,7 +28,7 @@ class JobProgress:
 
     def __call__(self, done: int, total: int | None, slaves: int) -> None:
         jobs = f"{done:,}" if total is None else f"{done:,}/{total:,}"
-        self._line = f"{jobs} jobs, {slaves} slave{'' if slaves == 1 else 's'}"
+        self._line = f"{jobs} jobs, {count(slaves, 'slave')}"
         if self._console.is_terminal:
             self._bar.update(self._task, completed=done, total=total, description=self._line)
             self._bar.start()

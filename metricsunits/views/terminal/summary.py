@@ -16,11 +16,13 @@ from metricsunits.diagnosis.diagnose import diagnose
 from metricsunits.query.results import Results
 from metricsunits.views.terminal.findings import print_findings
 from metricsunits.views.text import console, printable
+from metricsunits.words import count, duration
 
 MOST_ROWS = 24
 _BARS = "▁▂▃▄▅▆▇█"
 _NON_FINITE = "!"
 _Figures = dict[str, Any]
+counted = count  # The name under which the latency view imports it.
 
 
 def print_summary(
@@ -41,10 +43,6 @@ def print_summary(
     print_findings(diagnose(results), reasons=False)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def state(figures: _Figures) -> str:
     """One word for how the run ended."""
     if figures["complete"]:
@@ -53,17 +51,10 @@ def state(figures: _Figures) -> str:
     return status if status in ("failed", "interrupted") else "incomplete"
 
 
-def duration(seconds: float) -> str:
-    minutes = round(seconds / 60)
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{minutes} min" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"
-
-
 def remarks(figures: _Figures) -> list[str]:
     """What the reader must know before trusting the figures."""
     lost = figures["rows_not_written"]
-    return [*([f"{counted(lost, 'row')} could not be written."] if lost else []), *figures["notes"]]
+    return [*([f"{count(lost, 'row')} could not be written."] if lost else []), *figures["notes"]]
 
 
 def _head(figures: _Figures) -> list[Text]:
@@ -73,14 +64,14 @@ def _head(figures: _Figures) -> list[Text]:
     if word == "incomplete":
         line.append(" (still running, killed or cut short)")
     if attempts and attempts[-1]["seconds"] is not None:
-        line.append(f" after {duration(attempts[-1]['seconds'])}")
+        line.append(f" after {duration(attempts[-1]['seconds'], in_minutes=True)}")
     if len(attempts) > 1:
         line.append(f", in the last of {len(attempts)} attempts")
     lines = [line]
     if slaves and slaves != ["local"]:
         shown = slaves if len(slaves) <= 8 else [*slaves[:6], "…", slaves[-1]]
-        lines.append(Text(printable(f"{counted(len(slaves), 'slave')}: {', '.join(shown)}")))
-    rows = ", ".join(f"{count:,} {name}" for name, count in figures["rows"].items() if count)
+        lines.append(Text(printable(f"{count(len(slaves), 'slave')}: {', '.join(shown)}")))
+    rows = ", ".join(f"{total:,} {name}" for name, total in figures["rows"].items() if total)
     lines.append(Text(printable(f"Rows: {rows or 'none'}")))
     if figures["error"]:
         lines.append(Text(f"Error: {printable(figures['error'].rstrip(), lines=True)}", "red"))
@@ -155,10 +146,8 @@ def _table(out: Console, title: str, rows: list[_Figures], columns: Sequence[str
         # Among many, the first slave is a matter of chance; the findings name the one that began it.
         keys = ("job", "step", "slave")[: 3 if len(broken) == 1 else 2]
         since = ", ".join(f"{key} {place[key]}" for key in keys if place[key] not in (None, "local"))
-        note = f"{_NON_FINITE} NaN or inf in {len(broken):,} of {len(rows):,}" + f", from {since}" * bool(
-            since
-        )
-        out.print(Text(printable(note), "red"))
+        note = f"{_NON_FINITE} NaN or inf in {len(broken):,} of {len(rows):,}"
+        out.print(Text(printable(f"{note}, from {since}" if since else note), "red"))
     if len(shown) < len(rows):
         note = f"These are the {len(shown)} most unusual of {len(rows):,}; summary --all shows every one."
         out.print(Text(note, "dim"))

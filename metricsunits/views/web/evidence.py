@@ -52,14 +52,9 @@ def locate(
     for section, own in sets.items() if finding["rule"] not in _SECTIONS else ():
         for number, (curves, shown) in enumerate(own):
             if (name := name_in(curves, finding)) is not None:
-                return {
-                    **{"section": section, "set": number, "name": shown.index(name)},
-                    **{"x": _moment(curves, name, finding), "statistic": _statistic(finding)},
-                }
+                # The statistic that shows the finding, where that may not be the array's usual one.
+                statistic = "l2" if finding["figures"].get("signal") == "array" else None
+                curve = {"section": section, "set": number, "name": shown.index(name)}
+                return {**curve, "x": _moment(curves, name, finding), "statistic": statistic}
     fitting = [each for each in _SECTIONS.get(finding["rule"], ("arrays", "scalars")) if each in sections]
     return {"section": fitting[0]} if fitting else None
-
-
-def _statistic(finding: _Finding) -> str | None:
-    """The statistic that shows the finding, where that may not be the array's usual one."""
-    return "l2" if finding["figures"].get("signal") == "array" else None

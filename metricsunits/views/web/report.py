@@ -14,18 +14,10 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from metricsunits._version import __version__
-from metricsunits.analysis.arrays.curves import (
-    PLACE,
-    Curves,
-    array_curves,
-    columns_for,
-    natural,
-    scalar_curves,
-)
+from metricsunits.analysis.arrays.curves import Curves, array_curves, columns_for, natural, scalar_curves
 from metricsunits.analysis.summary import facts
 from metricsunits.diagnosis.diagnose import diagnose
 from metricsunits.errors import UsageError
-from metricsunits.query.attempts import current
 from metricsunits.query.results import Results, require_results
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.views import colours
@@ -33,6 +25,7 @@ from metricsunits.views.terminal import summary
 from metricsunits.views.text import printable
 from metricsunits.views.web import evidence, timing
 from metricsunits.views.web.packing import compressed, pack
+from metricsunits.words import count, duration, listing
 
 STATISTICS = ("delta", "update_ratio", "abs", "l2", "mean", "std", "min", "max", "zero_share")
 # Characters for the curves. Plotly takes 2 MB more, and the timeline and the heatmap some tenths.
@@ -55,9 +48,8 @@ def report(
     what `metricsunits.latency.check` returned, whose slow operations then join the findings.
     """
     require_results(results)
-    if latency is not None and not (
-        isinstance(latency, Mapping) and {"slow", "not_checked"} <= latency.keys()
-    ):
+    is_check = isinstance(latency, Mapping) and {"slow", "not_checked"} <= latency.keys()
+    if latency is not None and not is_check:
         raise UsageError("latency must be what metricsunits.latency.check(results, ranges_dir) returned")
     chosen = list(dict.fromkeys([statistics] if isinstance(statistics, str) else statistics or STATISTICS))
     columns_for(chosen)
@@ -68,10 +60,8 @@ def report(
     findings.sort(key=lambda finding: finding["severity"] == "info")
     data, sections = _contents(results, chosen, findings[:_MOST_FINDINGS], latency)
     held = {each["name"] for packed in data["arrays"] for each in packed["statistics"]}
-    if statistics and (absent := [name for name in chosen if name not in held]):
-        raise UsageError(
-            f"this run's arrays have no values of {' or '.join(absent)}; choose another statistic"
-        )
+    if statistics and (absent := " or ".join(name for name in chosen if name not in held)):
+        raise UsageError(f"this run's arrays have no values of {absent}; choose another statistic")
     run = facts(results)
     page = _render(
         data,
@@ -115,10 +105,7 @@ def _contents(
     latency: Mapping[str, Any] | None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the page's scripts need, and the sections that have data, in order."""
-    candidates = {
-        "arrays": [array_curves(results)],
-        "scalars": scalar_curves(current(results, "scalars", [*PLACE, "name", "value"], encoded=True)),
-    }
+    candidates = {"arrays": [array_curves(results)], "scalars": scalar_curves(results)}
     data: dict[str, Any] = {"arrays": [], "scalars": []}
     held: dict[str, list[tuple[Curves, list[int]]]] = {"arrays": [], "scalars": []}
     for section, sets in candidates.items():
@@ -145,8 +132,8 @@ def _tiles(run: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, str]:
     """The figures at the head of the page."""
     tiles = {"Slaves": f"{len(run['slaves']):,}"} if run["slaves"] else {}
     for section in ("arrays", "scalars"):
-        if count := sum(len(packed["names"]) + packed["left_out"] for packed in data[section]):
-            tiles[section.title()] = f"{count:,}"
+        if total := sum(len(packed["names"]) + packed["left_out"] for packed in data[section]):
+            tiles[section.title()] = f"{total:,}"
     for packed in [*data["arrays"], *data["scalars"]][:1]:
         first, last = (each // packed["ticks"] for each in (packed["buckets"]["start"], packed["end"]))
         tiles[f"{packed['axis'].title()}s"] = f"{first:,} to {last:,}"
@@ -155,7 +142,7 @@ def _tiles(run: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, str]:
         tiles["Attempts"] = f"{len(run['attempts']):,}"
     for last in run["attempts"][-1:]:
         if last["seconds"] is not None:
-            tiles["Took"] = summary.duration(last["seconds"])
+            tiles["Took"] = duration(last["seconds"], in_minutes=True)
         if 0 < (last["started_ns"] or 0) < 2**63:
             tiles["Started"] = f"{datetime.fromtimestamp(last['started_ns'] / 1e9, UTC):%Y-%m-%d %H:%M} UTC"
     return tiles
@@ -166,9 +153,7 @@ def _figure(value: object) -> str:
     if isinstance(value, Mapping):
         value = [f"{key}: {_figure(item)}" for key, item in value.items()]
     if isinstance(value, list | tuple):
-        return (", ".join(map(_figure, value[:12])) or "none") + (
-            f" and {len(value) - 12:,} more" * (len(value) > 12)
-        )
+        return listing(map(_figure, value), 12, verbatim=True) or "none"
     return summary.number(value) if isinstance(value, float | None) else str(value)
 
 
@@ -187,7 +172,7 @@ def _render(data: Mapping[str, Any], **context: Any) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(figure=_figure, milliseconds=timing.milliseconds, counted=summary.counted)
+    environment.filters.update(figure=_figure, milliseconds=timing.milliseconds, counted=count)
     return environment.from_string(asset("report.html")).render(
         **context,
         data=data,
