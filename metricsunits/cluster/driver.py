@@ -12,16 +12,7 @@ from dataclasses import dataclass
 from metricsunits.cluster.logic.master import Master
 from metricsunits.cluster.logic.peers import Send
 from metricsunits.cluster.snapshot import SnapshotWriter
-from metricsunits.cluster.transports.base import (
-    Broken,
-    Closed,
-    Connection,
-    Event,
-    Inbox,
-    Opened,
-    Received,
-    Transport,
-)
+from metricsunits.cluster.transports.base import Broken, Closed, Connection, Opened, Received, Transport
 from metricsunits.errors import RunError
 from metricsunits.graph.session import Session
 
@@ -48,17 +39,11 @@ class Controls:
 
 class Driver:
     def __init__(
-        self,
-        session: Session,
-        transport: Transport,
-        events: Inbox,
-        controls: Controls,
-        snapshots: SnapshotWriter | None,
-        snapshot_interval: float,
+        self, session: Session, transport: Transport, controls: Controls, snapshots: SnapshotWriter | None
     ) -> None:
         self._session, self._transport, self._controls = session, transport, controls
-        self._snapshots, self._interval = snapshots, snapshot_interval
-        self._events = events
+        self._snapshots = snapshots
+        self._events = transport.events
         self._connections: set[Connection] = set()
         self._next_tick = self._next_snapshot = 0.0
         self._between_events = True
@@ -111,20 +96,19 @@ class Driver:
             self._handle(event)
             self._carry_out()
 
-    def _handle(self, event: Event | float) -> None:
-        master = self._master
-        if isinstance(event, Received):
-            master.received(event.connection, event.message)
-        elif isinstance(event, Opened):
-            self._connections.add(event.connection)
-            master.connected(event.connection, event.connection.name)
-        elif isinstance(event, Closed):
-            if event.connection in self._connections:
-                master.lost(event.connection, self._transport.explain(event.connection, event.reason))
-        elif isinstance(event, Broken):
-            self._end(event.error, dismiss=False)
-        else:
-            self._tick(event)
+    def _handle(self, event: object) -> None:
+        match event:
+            case Received(connection, message):
+                self._master.received(connection, message)
+            case Opened(connection):
+                self._connections.add(connection)
+                self._master.connected(connection, connection.name)
+            case Closed(connection, reason) if connection in self._connections:
+                self._master.lost(connection, self._transport.explain(connection, reason))
+            case Broken(error):
+                self._end(error, dismiss=False)
+            case float(now):
+                self._tick(now)
 
     def _tick(self, now: float) -> None:
         master = self._master
@@ -147,17 +131,16 @@ class Driver:
         start = time.monotonic()
         if self._snapshots and self._master.consistent:
             self._snapshots.write(self._master.ledger, self._master.joined())
-        end = time.monotonic()
-        self._next_snapshot = end + max(self._interval, (end - start) / _SNAPSHOT_SHARE)
+        end, interval = time.monotonic(), self._master.settings.snapshot_interval
+        self._next_snapshot = end + max(interval, (end - start) / _SNAPSHOT_SHARE)
 
     def _carry_out(self) -> None:
         for instruction in self._master.instructions():
             connection = instruction.peer
             if isinstance(instruction, Send):
                 if instruction.message.kind == "job":
-                    instruction.message.info["clock"] = (
-                        self._session.recording.clock.offset_ns + connection.clock.skew_ns
-                    )
+                    offset_ns = self._session.recording.clock.offset_ns
+                    instruction.message.info["clock"] = offset_ns + connection.clock.skew_ns
                 connection.send(instruction.message)
             else:
                 self._connections.discard(connection)

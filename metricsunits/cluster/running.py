@@ -46,9 +46,8 @@ def run(
     rows are journalled to that folder, and `resume` goes on from its last snapshot; without, they stay in memory.
     """
     settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
-    plan = Plan(
-        WorkflowSource.of(file_or_factory), params or {}, None if out is None else Path(out), resume, settings
-    )
+    folder = None if out is None else Path(out)
+    plan = Plan(WorkflowSource.of(file_or_factory), params or {}, folder, resume, settings)
     return plan.execute(choose_transport(slaves, dask, settings), Controls())
 
 
@@ -91,29 +90,32 @@ class Plan:
 
     def execute(self, transport: Transport | None, controls: Controls) -> "Results":
         if transport is None:
-            if self._snapshot:
-                raise UsageError("to resume, say again where the jobs run: --slaves or --dask")
-            workflow = self._source.build(self._params).workflow
-            self._record(workflow)
-            try:
-                with session_of(workflow).blaming(workflow, "run"):
-                    workflow.run()
-            except BaseException as error:
-                session_of(workflow).recording.finish(error)
-                raise
-            session_of(workflow).recording.finish()  # A subclass's run() may not have.
-        else:
-            with closing(transport):
-                workflow = self._lead(transport, controls)
+            return self._run_alone().results
+        with closing(transport):
+            workflow = self._lead(transport, controls)
         return workflow.results
+
+    def _run_alone(self) -> Workflow:
+        if self._snapshot:
+            raise UsageError("to resume, say again where the jobs run: --slaves or --dask")
+        workflow = self._source.build(self._params).workflow
+        session = session_of(workflow)
+        self._record(workflow)
+        try:
+            with session.blaming(workflow, "run"):
+                workflow.run()
+        except BaseException as error:
+            session.recording.finish(error)
+            raise
+        session.recording.finish()  # A subclass's run() may not have.
+        return workflow
 
     def _record(self, workflow: Workflow) -> None:
         if self._out is not None:
             folder = self._out if isinstance(self._out, Path) else self._out()
-            info = {"workflow": Path(self._source.path).name if self._source.path else workflow.name}
-            session_of(workflow).recording.write_to(
-                folder, info={**info, "resumed": self._snapshot is not None}
-            )
+            name = Path(self._source.path).name if self._source.path else workflow.name
+            info = {"workflow": name, "resumed": self._snapshot is not None}
+            session_of(workflow).recording.write_to(folder, info=info)
             self.folder = folder
 
     def _lead(self, transport: Transport, controls: Controls) -> Workflow:
@@ -130,23 +132,13 @@ class Plan:
             hooks = Hooks(codec)
             hooks.check_hands_out_work()
             ledger = self._resume(snapshot, hooks, workflow) if snapshot else Ledger()
-            writer = (
-                SnapshotWriter(codec, recording.writer, graph, self._params) if recording.writer else None
-            )
-            events, expected = transport.start()
-            driver = Driver(
-                codec.session, transport, events, controls, writer, self._settings.snapshot_interval
-            )
+            writer = recording.writer
+            snapshots = SnapshotWriter(codec, writer, graph, self._params) if writer else None
+            expected, starts = transport.start(), transport.starts_slaves
             master = Master(
-                hooks,
-                setup,
-                self._settings,
-                time.monotonic,
-                ledger,
-                starts_slaves=transport.starts_slaves,
-                expected=expected,
+                hooks, setup, self._settings, time.monotonic, ledger, starts_slaves=starts, expected=expected
             )
-            driver.run(master, hooks.total_jobs())
+            Driver(codec.session, transport, controls, snapshots).run(master, hooks.total_jobs())
         return workflow
 
     @staticmethod

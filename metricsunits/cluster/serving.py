@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from metricsunits.cluster.logic.worker import Worker
@@ -56,11 +56,8 @@ class Serving:
             signal.pthread_kill(main, signal.SIGINT)
             time.sleep(EXIT_SECONDS)
         if self._working:
-            print(
-                "metricsunits: the run is over, but a unit does not return; exiting",
-                file=sys.stderr,
-                flush=True,
-            )
+            message = "metricsunits: the run is over, but a unit does not return; exiting"
+            print(message, file=sys.stderr, flush=True)
             os._exit(1)
 
     def _answer(self, messages: Iterable[Message]) -> None:
@@ -68,14 +65,14 @@ class Serving:
             if self._connection:
                 self._connection.send(message)
 
-    def serve(self, token_of: Callable[[Connection], str] = lambda connection: "") -> BaseException | None:
+    def serve(self) -> BaseException | None:
         """Work until the run ends, and return why it ended unless it did so cleanly."""
         worker = self.worker
         try:
             while not worker.done:
                 with worker.waiting():
                     event = self._events.get()
-                self._handle(event, token_of)
+                self._handle(event)
         except KeyboardInterrupt as interrupt:
             mid_job, self._working = self._working, False
             worker.error = worker.error or interrupt
@@ -88,9 +85,9 @@ class Serving:
                 self._events.get(timeout=max(0.0, deadline - time.monotonic()))
         return worker.error
 
-    def _handle(self, event: Event, token_of: Callable[[Connection], str]) -> None:
+    def _handle(self, event: Event) -> None:
         if isinstance(event, Opened):
-            hello = self.worker.hello(token_of(event.connection))
+            hello = self.worker.hello(event.connection.token)
             self._connection = event.connection
             self._answer([hello])
         elif isinstance(event, Broken):

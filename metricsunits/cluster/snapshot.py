@@ -103,11 +103,9 @@ class Snapshot:
             starts = [writer / START for writer in writers if (writer / START).exists()]
             if not all(json.loads(start.read_bytes()).get("resumed") for start in starts):
                 break
-        raise UsageError(
-            f"nothing to resume in {folder}: its last run had no slaves, or ended before its first snapshot"
-            if attempts_in(folder)
-            else f"nothing to resume in {folder}: it is not a run folder"
-        )
+        too_early = "its last run had no slaves, or ended before its first snapshot"
+        why = too_early if attempts_in(folder) else "it is not a run folder"
+        raise UsageError(f"nothing to resume in {folder}: {why}")
 
     @classmethod
     def _read(cls, path: Path) -> "Snapshot":
@@ -119,12 +117,9 @@ class Snapshot:
                         f"{path}: snapshot format version {header['version']} is newer than this release "
                         f"reads ({VERSION}); upgrade metricsunits"
                     )
-                joined = [
-                    (Slave(each["id"], each["host"], each["pid"]), each["job"]) for each in header["slaves"]
-                ]
-                return cls(
-                    path, header["graph"], Ledger(**header["ledger"]), joined, pickle.load(file), file.read()
-                )
+                slaves, ledger = header["slaves"], Ledger(**header["ledger"])
+                joined = [(Slave(each["id"], each["host"], each["pid"]), each["job"]) for each in slaves]
+                return cls(path, header["graph"], ledger, joined, pickle.load(file), file.read())
         except FormatError:
             raise
         except Exception as error:
@@ -163,9 +158,8 @@ class Snapshot:
         for key in dict.fromkeys(key for key, _ in changed if key in saved):
             unit = codec.unit(key)
             if type(unit).__setstate__ is Unit.__setstate__:
-                unit.__dict__.update(
-                    {name: value for name, value in saved[key].items() if (key, name) in changed}
-                )
+                undone = {name: value for name, value in saved[key].items() if (key, name) in changed}
+                unit.__dict__.update(undone)
             else:
                 unit.__setstate__(saved[key])
 

@@ -51,11 +51,8 @@ def verify(unit: Any, initialize_kwargs: dict[str, Any]) -> None:
         method = getattr(unit, name)
         if str(getattr(method, "__module__", "")).startswith("metricsunits."):
             continue
-        wanted = (
-            f"{name}(self, **kwargs)"
-            if name == "initialize"
-            else f"{name}({', '.join(('self', *arguments))})"
-        )
+        shown = ("**kwargs",) if name == "initialize" else arguments
+        wanted = f"{name}({', '.join(('self', *shown))})"
         try:
             signature = inspect.signature(method)
             signature.bind(*arguments, **(initialize_kwargs if name == "initialize" else {}))

@@ -80,20 +80,14 @@ class Pass:
             raise self._session.failure(unit, "run", error) from error
 
     def _stall(self) -> Stalled:
-        units = self._session.units
-        reasons = []
-        for index, heard in self._heard.items():
-            missing = [
-                repr(units[source].name) for source in units[index]._node.sources if source not in heard
-            ]
-            reasons.append(f"{units[index].name!r} waits for {', '.join(missing)}")
-        reasons += [
-            f"{unit.name!r} is blocked by its gate" for unit in self._blocked.values() if unit.gate_block
-        ]
+        reasons = [self._waits(self._session.units[index], heard) for index, heard in self._heard.items()]
+        blocked = (unit for unit in self._blocked.values() if unit.gate_block)
+        reasons += [f"{unit.name!r} is blocked by its gate" for unit in blocked]
         end = self._end
         if end._node.index not in self._heard.keys() | self._blocked.keys():
-            sources = ", ".join(repr(units[source].name) for source in end._node.sources)
-            reasons.append(
-                f"{end.name!r} waits for {sources}" if sources else f"nothing links to {end.name!r}"
-            )
+            reasons.append(self._waits(end, set()) if end._node.sources else f"nothing links to {end.name!r}")
         return Stalled(f"workflow {self._workflow.name!r} stalled before its end: {'; '.join(reasons)}")
+
+    def _waits(self, unit: Unit, heard: set[int]) -> str:
+        missing = (self._session.units[source] for source in unit._node.sources if source not in heard)
+        return f"{unit.name!r} waits for {', '.join(repr(each.name) for each in missing)}"

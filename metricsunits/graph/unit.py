@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partialmethod
 from typing import Any, Self
 
 from zope.interface import implementer
@@ -82,9 +83,8 @@ class Unit:
         self.init_unpickled()
 
     def _session_for(self, workflow: "Unit | None") -> Session:
-        if not hasattr(workflow, "_adopt"):
+        if workflow is None or not hasattr(workflow, "_adopt"):
             raise GraphError(f"{type(self).__name__}'s first argument must be its Workflow, not {workflow!r}")
-        assert workflow is not None
         return workflow._node.session
 
     def __repr__(self) -> str:
@@ -153,14 +153,13 @@ class Unit:
     def link_attrs(self, other: Any, *names: str | tuple[str, str], two_way: bool = False) -> Self:
         """Make attributes follow those of `other`. Each of `names` is a shared name or `(mine, theirs)`."""
         for name in names:
-            pair = (name, name) if isinstance(name, str) else name
-            if not (
-                isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(n, str) for n in pair)
-            ):
-                raise GraphError(
-                    f"unit {self.name!r}: link_attrs takes names or (mine, theirs), not {name!r}"
-                )
-            linking.link(self, pair[0], other, pair[1], two_way)
+            match (name, name) if isinstance(name, str) else name:
+                case str(mine), str(theirs):
+                    linking.link(self, mine, other, theirs, two_way)
+                case _:
+                    raise GraphError(
+                        f"unit {self.name!r}: link_attrs takes names or (mine, theirs), not {name!r}"
+                    )
         return self
 
     def demand(self, *names: str) -> Self:
@@ -249,27 +248,19 @@ class Unit:
 
     def _snapshot(self) -> dict[str, Any]:
         """What a resumed master needs of this unit, over what the workflow's factory builds."""
-        return {
-            name: value for name, value in self.__getstate__().items() if name not in ("_node", "_linked")
-        }
+        state = self.__getstate__()
+        return {name: value for name, value in state.items() if name not in ("_node", "_linked")}
 
     # Logging
 
-    def _say(self, level: int, message: object, args: tuple[object, ...], kwargs: dict[str, Any]) -> None:
+    def _say(self, level: int, /, message: object, *args: object, **kwargs: Any) -> None:
         name = self.name.replace("%", "%%") if args else self.name
-        _log.log(level, f"{name}: {message}", *args, **{"stacklevel": 3, **kwargs})
+        _log.log(level, f"{name}: {message}", *args, **{"stacklevel": 2, **kwargs})
 
-    def debug(self, message: object, *args: object, **kwargs: Any) -> None:
-        self._say(logging.DEBUG, message, args, kwargs)
-
-    def info(self, message: object, *args: object, **kwargs: Any) -> None:
-        self._say(logging.INFO, message, args, kwargs)
-
-    def warning(self, message: object, *args: object, **kwargs: Any) -> None:
-        self._say(logging.WARNING, message, args, kwargs)
-
-    def error(self, message: object, *args: object, **kwargs: Any) -> None:
-        self._say(logging.ERROR, message, args, kwargs)
+    debug = partialmethod(_say, logging.DEBUG)
+    info = partialmethod(_say, logging.INFO)
+    warning = partialmethod(_say, logging.WARNING)
+    error = partialmethod(_say, logging.ERROR)
 
 
 class Repeater(Unit):

@@ -149,9 +149,8 @@ class Workflow(Unit):
 
     def _excuses(self, waiting: list[Unit]) -> Iterator[str]:
         for unit in waiting:
-            inner = (
-                [each for each in unit if not each._node.initialized] if isinstance(unit, Workflow) else []
-            )
+            members = unit if isinstance(unit, Workflow) else ()
+            inner = [each for each in members if not each._node.initialized]
             if inner and not unit._lacks():
                 yield from self._excuses(inner)
             else:

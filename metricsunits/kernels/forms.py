@@ -9,21 +9,9 @@ import numpy as np
 
 from metricsunits.errors import UsageError
 
-ITEMSIZES = {
-    "bool": 1,
-    "int8": 1,
-    "uint8": 1,
-    "int16": 2,
-    "uint16": 2,
-    "int32": 4,
-    "uint32": 4,
-    "int64": 8,
-    "uint64": 8,
-    "float16": 2,
-    "bfloat16": 2,
-    "float32": 4,
-    "float64": 8,
-}
+_INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+_IN_NUMPY = ("bool", *_INTEGERS, "float16", "float32", "float64")
+ITEMSIZES = {name: np.dtype(name).itemsize for name in _IN_NUMPY} | {"bfloat16": 2}
 
 # A graph's sparse adjacency matrix, made dense, can be larger than the machine's memory.
 MOST_SPREAD = 1 << 26

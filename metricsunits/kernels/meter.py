@@ -16,9 +16,8 @@ class Unavailable(MetricsUnitsError):
 
 
 class Measured(NamedTuple):
-    records: (
-        bytes  # A STATISTICS record for each value. Its size is 0 for None, no elements and a first sight.
-    )
+    # A STATISTICS record for each value. Its size is 0 for None, no elements and a first sight.
+    records: bytes
     rows: int  # How many of them have a size.
 
     @classmethod

@@ -90,3 +90,4 @@ def test_an_array_is_falsy_when_empty_and_does_not_copy():
 def test_log_messages_name_their_unit(caplog):
     mu.Unit(mu.Workflow(), "100%").warning("%d left", 3)
     assert caplog.messages == ["100%: 3 left"]
+    assert caplog.records[0].funcName == "test_log_messages_name_their_unit"

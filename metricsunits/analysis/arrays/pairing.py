@@ -82,7 +82,7 @@ class Pair:
 
 
 def pairs_of(good: Tracks, bad: Tracks, kind: str) -> tuple[list[Pair], dict[tuple[str, str], Reason]]:
-    """The pairs, and by kind and name what has none. Any slave may get any job, so jobs are matched instead."""
+    """The pairs, and why others have no partner. Any slave may get any job, so runs with jobs match by job."""
     slaves = [{track.slave for track in run} for run in (good, bad)]
     alone = all(len(names) == 1 for names in slaves)
     by_job = good.has_jobs and bad.has_jobs and not alone

@@ -45,7 +45,7 @@ class Master:
         self.error: BaseException | None = None
         # False once a hook has failed, since the units may then hold half a result.
         self.consistent = True
-        self._hooks, self._setup, self._settings, self._clock = hooks, setup, settings, clock
+        self._hooks, self._setup, self.settings, self._clock = hooks, setup, settings, clock
         self._starts_slaves, self._expected = starts_slaves, expected
         self._peers: dict[Hashable, Peer] = {}
         self._idle: dict[Hashable, Peer] = {}
@@ -164,7 +164,7 @@ class Master:
         peer.slave = Slave(self.ledger.new_slave_id(), str(info.get("host")), info.get("pid", 0))
         peer.name = f"{peer.slave.id} ({peer.slave.host}, pid {peer.slave.pid})"
         peer.state = State.BUILDING
-        timeout = self._settings.heartbeat_timeout
+        timeout = self.settings.heartbeat_timeout
         self._send(peer, "welcome", self._setup, id=peer.slave.id, timeout=timeout, **versions())
 
     def _apply(self, peer: Peer, body: Any) -> None:
@@ -232,13 +232,13 @@ class Master:
     def _check_deadlines(self, now: float) -> None:
         # Time in which the master itself stood still is not held against the slaves.
         elapsed, self._ticked = min(now - self._ticked, 2 * BEAT_SECONDS), now
-        limit = self._settings.job_timeout
+        limit = self.settings.job_timeout
         for peer in list(self._peers.values()):
             peer.silence += elapsed
             if peer.key not in self._peers:
                 continue
-            if peer.silence > self._settings.heartbeat_timeout:
-                self._lose(peer, f"no heartbeat for {self._settings.heartbeat_timeout:g} s")
+            if peer.silence > self.settings.heartbeat_timeout:
+                self._lose(peer, f"no heartbeat for {self.settings.heartbeat_timeout:g} s")
             elif limit and peer.state is State.BUSY and now - peer.since > limit:
                 self._lose(peer, f"its job took longer than the job timeout of {limit:g} s")
             elif now > self._deadline:
@@ -274,7 +274,7 @@ class Master:
             del self._idle[peer.key]
             peer.state, peer.job, peer.since = State.BUSY, job, self._clock()
             self._send(peer, "job", body, job=job)
-        if not self._outstanding and (
-            not self._has_jobs() or self.ledger.applied == self._hooks.total_jobs()
-        ):
+        if self._outstanding:
+            return
+        if not self._has_jobs() or self.ledger.applied == self._hooks.total_jobs():
             self.end(None)

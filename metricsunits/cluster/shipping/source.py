@@ -111,9 +111,8 @@ def _forget_finished(path: str) -> None:
     """Drop the modules of this file's earlier runs. Their data would pile up in a notebook or a Dask worker."""
     for name, built in list(_imported.items()):
         workflow = built()
-        if getattr(sys.modules.get(name), "__file__", None) == path and (
-            not workflow or is_stopped(workflow)
-        ):
+        finished = not workflow or is_stopped(workflow)
+        if finished and getattr(sys.modules.get(name), "__file__", None) == path:
             del _imported[name], sys.modules[name]
 
 

@@ -34,8 +34,11 @@ class ClockEstimate:
 class Connection:
     """One connection. `send` and `close` never block, and may be called from any thread."""
 
+    token = ""  # By which a heartbeat process names the slave's connection that it vouches for.
+
     def __init__(self, name: str) -> None:
         self.name = name
+        self.opened = False  # Whether `Opened` was posted, so that `Closed` must follow.
         self.heard = False  # Set on any sign of life, and cleared by whoever watches for silence.
         self.clock = ClockEstimate()
 
@@ -78,9 +81,10 @@ class Transport:
     # Whether the master itself starts the slaves. It then ships them the workflow, and one that cannot
     # build it ends the run; a stranger that cannot is only turned away.
     starts_slaves = True
+    events: Inbox  # Where they arrive, once it has started.
 
-    def start(self) -> tuple[Inbox, int]:
-        """Begin. Returns where the events arrive, and how many slaves are expected at once."""
+    def start(self) -> int:
+        """Begin. Returns how many slaves are expected at once."""
         raise NotImplementedError
 
     def poll(self, *, replace: bool) -> None:

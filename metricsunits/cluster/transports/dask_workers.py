@@ -11,21 +11,12 @@ import time
 import uuid
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from metricsunits.cluster.protocol import BEAT_SECONDS, Message, Settings
 from metricsunits.cluster.transports import dask_slave
-from metricsunits.cluster.transports.base import (
-    Broken,
-    Closed,
-    Connection,
-    Event,
-    Inbox,
-    Opened,
-    Post,
-    Received,
-    Transport,
-)
+from metricsunits.cluster.transports.base import Broken, Closed, Connection, Opened, Post, Received, Transport
 from metricsunits.errors import RunError, UsageError, describe, first_line, import_extra
 
 _log = logging.getLogger(__name__)
@@ -35,14 +26,14 @@ _FAREWELL_SECONDS = 3.0
 
 
 class _WorkerConnection(Connection):
-    def __init__(self, client: Any, address: str) -> None:
+    def __init__(self, client: Any, address: str, run: str, timeout: float, post: Post) -> None:
         super().__init__(f"the Dask worker {address}")
-        self.opened = False
         self._client, self._address = client, address
         self._mailbox = uuid.uuid4().hex
         self._loop = asyncio.get_running_loop()
         self._outgoing: asyncio.Queue[Message | None] = asyncio.Queue()
         self._ended = asyncio.Event()
+        self.task = asyncio.create_task(self._carry(run, timeout, post))
 
     def send(self, message: Message) -> None:
         self._loop.call_soon_threadsafe(self._outgoing.put_nowait, message)
@@ -79,7 +70,7 @@ class _WorkerConnection(Connection):
                 await self._read_clock()
                 clock_read = time.monotonic()
 
-    async def carry(self, run: str, timeout: float, post: Post) -> None:
+    async def _carry(self, run: str, timeout: float, post: Post) -> None:
         """Move messages both ways until either end gives up."""
         work = (self._keep_sending(), self._keep_fetching(run, timeout, post), self._ended.wait())
         tasks = [asyncio.create_task(each) for each in work]
@@ -114,14 +105,13 @@ class DaskWorkers(Transport):
         if self._client.status != "running" or self._client.asynchronous:
             raise UsageError("dask= takes an open Client made without asynchronous=True, or an address")
 
-    def start(self) -> tuple[Inbox, int]:
-        events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._post = events.put
+    def start(self) -> int:
+        self.events = queue.SimpleQueue()
         workers = len(self._client.nthreads())
         if not workers:
             _log.info("waiting for Dask workers")
         self._watching = asyncio.run_coroutine_threadsafe(self._watch(), self._client.loop.asyncio_loop)
-        return events, workers
+        return workers
 
     def poll(self, *, replace: bool) -> None:
         if self._client.status == "closed":
@@ -129,27 +119,22 @@ class DaskWorkers(Transport):
 
     async def _watch(self) -> None:
         """Keep one connection to each worker that the scheduler knows."""
-        carried: dict[str, tuple[_WorkerConnection, asyncio.Task[None]]] = {}
+        carried: dict[str, _WorkerConnection] = {}
+        connect = partial(_WorkerConnection, run=self._run, timeout=self._timeout, post=self.events.put)
         try:
             while True:
                 addresses = await self._client.nthreads()
-                for address, (connection, task) in list(carried.items()):
-                    if task.done():
-                        del carried[address]
-                    elif address not in addresses:
-                        connection.close(orderly=False)
+                carried = {address: each for address, each in carried.items() if not each.task.done()}
+                for address in carried.keys() - addresses.keys():
+                    carried[address].close(orderly=False)
                 for address in addresses.keys() - carried.keys():
-                    connection = _WorkerConnection(self._client, address)
-                    carried[address] = (
-                        connection,
-                        asyncio.create_task(connection.carry(self._run, self._timeout, self._post)),
-                    )
+                    carried[address] = connect(self._client, address)
                 await asyncio.sleep(BEAT_SECONDS)
         except Exception as error:
-            self._post(Broken(RunError(f"lost the Dask scheduler: {describe(error)}")))
+            self.events.put(Broken(RunError(f"lost the Dask scheduler: {describe(error)}")))
         finally:
-            for _, task in carried.values():
-                task.cancel()
+            for connection in carried.values():
+                connection.task.cancel()
 
     def close(self) -> None:
         if self._watching:

@@ -5,7 +5,7 @@ import socket
 from typing import Any
 
 from metricsunits.cluster.protocol import Message
-from metricsunits.cluster.transports.base import Event, Inbox, Opened, Transport
+from metricsunits.cluster.transports.base import Event, Opened, Transport
 from metricsunits.cluster.transports.keys import Key
 from metricsunits.cluster.transports.reactor import Network
 from metricsunits.cluster.transports.tls import SecureStream, parse_address, refusal_in, secure_factory
@@ -21,7 +21,6 @@ class _Guest(SecureStream):
     def __init__(self, listener: "Listener", address: Any) -> None:
         super().__init__(f"{address.host}:{address.port}", listener._network, listener._post)
         self._listener, self._host = listener, address.host
-        self.token = ""
 
     def deliver(self, message: Message) -> None:
         if message.kind == "vouch":
@@ -55,20 +54,21 @@ class Listener(Transport):
             raise UsageError(f"cannot listen on {address}: {getattr(error, 'strerror', error)}") from error
         self._address = f"{address.strip().rpartition(':')[0]}:{self._socket.getsockname()[1]}"
 
-    def start(self) -> tuple[Inbox, int]:
+    def start(self) -> int:
         self._network = network = Network()
+        self.events = network.events
         listening, factory = self._socket, secure_factory(network, self._key, self._admit, client=False)
         listening.setblocking(False)
         self._port = network.wait_for(
             network.reactor.adoptStreamPort, listening.fileno(), listening.family, factory
         )
         _log.info("listening on %s", self._address)
-        return network.events, 0
+        return 0
 
     def _post(self, event: Event) -> None:
         if isinstance(event, Opened):
             self._unverified.pop(event.connection, None)
-        self._network.events.put(event)
+        self.events.put(event)
 
     def _admit(self, address: Any) -> _Guest:
         # The oldest makes way, so that silent connections can neither use up descriptors nor lock slaves out.

@@ -15,7 +15,7 @@ from contextlib import suppress
 
 import psutil
 
-from metricsunits.cluster.transports.base import Connection, Inbox, Transport
+from metricsunits.cluster.transports.base import Connection, Transport
 from metricsunits.cluster.transports.pair import PairStream
 from metricsunits.cluster.transports.reactor import Network
 from metricsunits.errors import RunError
@@ -32,10 +32,8 @@ class _Process(PairStream):
     def __init__(self, network: Network, threads: int) -> None:
         ours, theirs = socket.socketpair()
         log_level = logging.getLogger("metricsunits").getEffectiveLevel()
-        arguments = [
-            *map(str, (theirs.fileno(), os.getpid(), log_level)),
-            json.dumps(list(map(str, sys.path))),
-        ]
+        path = json.dumps(list(map(str, sys.path)))
+        arguments = map(str, (theirs.fileno(), os.getpid(), log_level, path))
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments],
@@ -82,10 +80,11 @@ class LocalSlaves(Transport):
         self._processes: list[_Process] = []
         self._network: Network | None = None
 
-    def start(self) -> tuple[Inbox, int]:
+    def start(self) -> int:
         self._network = Network()
+        self.events = self._network.events
         self.poll(replace=True)
-        return self._network.events, self._count
+        return self._count
 
     def poll(self, *, replace: bool) -> None:
         for slave in self._processes:
@@ -98,9 +97,9 @@ class LocalSlaves(Transport):
             each for each in self._processes if not each.dismissed or each.process.returncode is None
         ]
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        while (
-            replace and self._network and sum(not slave.dismissed for slave in self._processes) < self._count
-        ):
+        assert self._network is not None
+        missing = self._count - sum(not slave.dismissed for slave in self._processes)
+        for _ in range(missing if replace else 0):
             try:
                 self._processes.append(_Process(self._network, max(1, cores // self._count)))
             except OSError as error:
@@ -110,11 +109,9 @@ class LocalSlaves(Transport):
         assert isinstance(connection, _Process)
         connection.reap(patience=0.5)
         code = connection.process.returncode
-        return (
-            f"it exited with status {code}"
-            if code >= 0
-            else f"it was ended by signal {-code} ({signal.strsignal(-code)})"
-        )
+        if code >= 0:
+            return f"it exited with status {code}"
+        return f"it was ended by signal {-code} ({signal.strsignal(-code)})"
 
     def close(self) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS

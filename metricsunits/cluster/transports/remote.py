@@ -93,6 +93,6 @@ def serve_master(file: Path, address: str, key_file: Path, patience: float) -> N
         _log.info("looking for the master at %s", address)
         arguments = (network, serving, heartbeat, address, key, patience)
         threading.Thread(target=_keep_connected, args=arguments, daemon=True).start()
-        error = serving.serve(lambda connection: getattr(connection, "token", ""))
+        error = serving.serve()
     if error:
         raise error

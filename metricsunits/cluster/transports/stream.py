@@ -28,7 +28,6 @@ class Stream(protocol.Protocol, Connection):
         self, name: str, network: Network, post: Post, on_beat: Callable[[Connection], None] | None = None
     ) -> None:
         Connection.__init__(self, name)
-        self.opened = False
         self.ended = threading.Event()
         self._post = post
         self._on_beat = on_beat

@@ -59,7 +59,7 @@ class World:
         self.now, self.source = 0.0, WorkflowSource.of(factory)
         codec = Codec(self.source.build({}))
         self.workflow = codec.workflow
-        self.workflow._node.session.recording.role = self.workflow._node.session.recording.slave = "master"
+        codec.session.recording.role = codec.session.recording.slave = "master"
         self.workflow.initialize()
         setup, limits = SlaveSetup.pack(codec, {}, None), Settings(job_timeout, heartbeat_timeout=3)
         self.master = Master(
