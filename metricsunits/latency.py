@@ -20,8 +20,8 @@ def fit(results: _Results, out_dir: str | _os.PathLike[str]) -> dict[str, _Any]:
         raise _errors.UsageError(_NO_SPANS.format("fit"))
     with _files.LatencyRangeFile(out_dir) as file:
         ids = _files.with_new_names(_files.read_operation_ids(out_dir, required=False), fitted, file)
-        for name, figures in fitted.items():
-            file[ids[name]] = figures
+        for name, (pooled, by_slave) in fitted.items():
+            file[ids[name]] = _files.join_slaves(pooled, by_slave)
         # The ids go first: a crash in between then leaves names with no range, never a range with no name.
         _files.write_operation_ids(out_dir, ids)
     operations = [
@@ -31,9 +31,9 @@ def fit(results: _Results, out_dir: str | _os.PathLike[str]) -> dict[str, _Any]:
             "count": int(figures["count"]),
             **{key: figures[key] for key in ("mean", "std", "p50", "p99")},
         }
-        for name, figures in fitted.items()
+        for name, (figures, _) in fitted.items()
     ]
-    too_few = [name for name, figures in fitted.items() if figures["count"] < _analysis.MIN_SAMPLES]
+    too_few = [name for name in fitted if fitted[name].pooled["count"] < _analysis.MIN_SAMPLES]
     return {"operations": operations, "too_few_samples": too_few}
 
 
@@ -47,7 +47,8 @@ def check(
     """Under `slow`, the operations that slowed by more than the share `tolerance` and more than `min_ms`."""
     file = _files.LatencyRangeFile(ranges_dir, require_exists=True)
     ids = _files.read_operation_ids(ranges_dir, required=True)
-    ranges = {name: file.get_item(operation) for name, operation in ids.items() if operation in file}
+    stored = {name: file.get_item(operation) for name, operation in ids.items() if operation in file}
+    ranges = {name: _analysis.Fitted(*_files.split_slaves(figures)) for name, figures in stored.items()}
     figures = _analysis.check_ranges(results, ranges, tolerance=tolerance, min_ms=min_ms)
     if not (figures["checked"] or figures["not_checked"]):  # A gate must not pass for want of a recording.
         raise _errors.UsageError(_NO_SPANS.format("check"))

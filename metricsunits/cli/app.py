@@ -3,16 +3,16 @@
 import io
 import logging
 import os
-import pkgutil
 import sys
-from importlib import import_module
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from metricsunits._version import __version__
 from metricsunits.cli import commands
-from metricsunits.errors import FormatError, MetricsUnitsError, UsageError
+from metricsunits.cli.commands import app, plot
+from metricsunits.errors import FormatError, MetricsUnitsError, RunError, UsageError, explain
+from metricsunits.formats import modules_of
 from metricsunits.views.text import printable
 
 
@@ -40,21 +40,13 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """A flight recorder for distributed training and other iterative numeric runs."""
-
-
-def _build() -> typer.Typer:
-    # Plain help, because drawing it with Rich would double the time that --help takes.
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    app.callback()(_options)
-    for module in pkgutil.iter_modules(commands.__path__):
-        import_module(f"{commands.__name__}.{module.name}").register(app)
-    return app
 
 
 def _fail(message: object, code: int) -> NoReturn:
@@ -70,13 +62,17 @@ def main() -> None:
     log.addHandler(_Stderr())
     log.setLevel(logging.INFO)
     log.propagate = False
+    modules_of(commands)  # Each adds its commands as it is imported.
+    app.add_typer(plot, name="plot")
     try:
-        code = _build()(sys.argv[1:] or ["--help"], prog_name="metricsunits", standalone_mode=False)
+        code = app(sys.argv[1:] or ["--help"], prog_name="metricsunits", standalone_mode=False)
         if code == 130:  # What Typer makes of Ctrl-C.
             raise KeyboardInterrupt
         sys.stdout.flush()
     except (UsageError, FormatError) as error:
         _fail(error, 2)
+    except RunError as error:
+        _fail(explain(error), 1)
     except MetricsUnitsError as error:
         _fail(error, 1)
     except BrokenPipeError:

@@ -1,7 +1,6 @@
 """Arguments and output that several commands share."""
 
 import json
-import math
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,12 +9,38 @@ import typer
 
 from metricsunits.errors import UsageError
 
+
+def output_option(metavar: str, help: str) -> Any:
+    return typer.Option("-o", "--output", metavar=metavar, help=help)
+
+
+def repeated_option(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=f"{help}; may be repeated.")
+
+
+Texts = list[str] | None
 Paths = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="Run folders or files to read; several merge.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print strict JSON alone on standard output.")]
-Picture = Annotated[
-    Path, typer.Option("-o", "--output", metavar="FILE", help="The picture to write: .svg, .png or .pdf.")
+ArrayGlobs = Annotated[Texts, repeated_option("--arrays", "GLOB", "Only arrays whose unit.attr matches")]
+Statistics = Annotated[
+    Texts,
+    repeated_option(
+        "--statistics", "NAME,...", "Statistics to draw, such as delta, abs, l2, std or update_ratio"
+    ),
+]
+Dimensions = Annotated[
+    Texts, repeated_option("--dimensions", "REGEX", "Only dimensions that match, such as GPU")
+]
+Names = Annotated[
+    Texts,
+    typer.Option(
+        "--names",
+        metavar="REGEX",
+        help="Only names that match, each in a row of its own: cpu is every core, cpu1 only that one. "
+        "May be repeated.",
+    ),
 ]
 Steps = Annotated[
     str | None, typer.Option(metavar="FIRST:LAST", help="Only these steps, both included; or one step.")
@@ -45,26 +70,11 @@ def parse_steps(text: str | None) -> tuple[int | None, int | None] | None:
     return first, last if match[2] else first
 
 
-def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
-    return value
+def split_commas(options: Texts) -> list[str]:
+    return [name.strip() for option in options or [] for name in option.split(",") if name.strip()]
 
 
 def print_json(figures: Any) -> None:
     """Print plain values as JSON, with non-finite numbers as the strings NaN, Infinity and -Infinity."""
-    print(json.dumps(_strict(figures), indent=1, allow_nan=False))
-
-
-def plot_group(app: typer.Typer) -> typer.Typer:
-    """The command `plot`, to which each picture's module adds itself."""
-    for group in app.registered_groups:
-        if group.name == "plot" and group.typer_instance:
-            return group.typer_instance
-    plot = typer.Typer(help="Draw a picture of a run.", rich_markup_mode=None)
-    app.add_typer(plot, name="plot")
-    return plot
+    strict = json.loads(json.dumps(figures), parse_constant=str)
+    print(json.dumps(strict, indent=1))

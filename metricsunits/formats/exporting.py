@@ -1,26 +1,17 @@
 """`export`: results as files for other tools."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
-from urllib.parse import quote
+from typing import Any
 
 from metricsunits.errors import UsageError
-from metricsunits.formats.exports import chrome_trace as chrome_export
-from metricsunits.formats.exports import tables as table_export
-from metricsunits.formats.exports.tables import Window
+from metricsunits.formats import exports, modules_of
+from metricsunits.formats.exports import Plan, Request, Window
 from metricsunits.query.results import Results, require_results
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.store.journal import JOURNAL, attempts_in
 from metricsunits.store.results_pickle import FILE_NAME
-
-FORMATS = ("csv", "parquet", "tensorboard", "chrome-trace")
-
-# A fixed name, so that exporting again replaces the curves and does not draw them twice.
-_EVENTS = "events.out.tfevents.0.metricsunits"
-
-Plan = dict[Path, Callable[[BinaryIO], None]]
 
 
 def export(
@@ -39,52 +30,16 @@ def export(
     return write(plan(results, format, Path(target), table, steps))
 
 
-def plan(
-    results: Results,
-    format: str,
-    target: Path,
-    table: str | None,
-    steps: tuple[int | None, int | None] | None,
-) -> Plan:
+def plan(results: Results, format: str, target: Path, table: str | None, steps: Any) -> Plan:
     """Each file to write, and the function that fills it."""
     require_results(results)
-    if format not in FORMATS:
-        raise UsageError(f"the format is one of {', '.join(FORMATS)}, not {format!r}")
-    if table is not None and format not in table_export.WRITERS:
-        raise UsageError(f"a table can be chosen only for csv and parquet, not for {format}")
-    window = Window.of(steps)
-    if format == "chrome-trace":
-        return {target: chrome_export.writer(results, window, gzipped=target.suffix == ".gz")}
-    if format == "tensorboard":
-        from metricsunits.formats.exports import tensorboard as tensorboard_export
-
-        runs = tensorboard_export.writers(results, window)
-        return {target / name / _EVENTS: runs[run] for run, name in _file_names(list(runs)).items()}
-    if table is not None and table not in results.table_names:
-        raise UsageError(f"there is no table {table!r}; there are {', '.join(results.table_names)}")
-    names = _file_names(results.table_names if table is None else [table])
-    in_folder = table is None or target.is_dir()
-    return {
-        target / f"{name}.{format}" if in_folder else target: table_export.writer(
-            results, each, format, window
-        )
-        for each, name in names.items()
-    }
-
-
-def _file_names(names: Sequence[str]) -> dict[str, str]:
-    """Users' names as file names that stay in the folder, and differ also where case does not count."""
-    found: dict[str, str] = {}
-    taken: set[str] = set()
-    for name in names:
-        plain = quote(name, safe="", errors="backslashreplace")[:200]
-        if plain[:1] in ("", ".", "-"):
-            plain = f"_{plain}"
-        if plain.lower() in taken:
-            plain = f"{plain}+{len(found)}"  # `quote` lets no plus sign through, so this one is free.
-        taken.add(plain.lower())
-        found[name] = plain
-    return found
+    known = {name: module for module in modules_of(exports) for name in module.FORMATS}
+    if not isinstance(format, str) or format not in known:
+        raise UsageError(f"the format is one of {', '.join(known)}, not {format!r}")
+    by_table = [name for name, module in known.items() if getattr(module, "TAKES_TABLE", False)]
+    if table is not None and format not in by_table:
+        raise UsageError(f"a table can be chosen only for {' and '.join(by_table)}, not for {format}")
+    return known[format].plan(Request(results, format, target, table, Window.of(steps)))
 
 
 def _refuse_run_files(path: Path, inputs: Sequence[Path]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from metricsunits.errors import FormatError, MetricsUnitsError, UsageError
-from metricsunits.formats.yaml_mapping import read_mapping, write_mapping
+from metricsunits.formats.yaml_mapping import line_of, read_mapping, write_mapping
 
 RANGES_NAME = "latency_range.yml"
 IDS_NAME = "operation_id.yml"
@@ -55,6 +55,23 @@ def _as_figure(key: Any, value: Any) -> float:
     return number
 
 
+def join_slaves(pooled: Mapping[str, float], by_slave: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """An operation's figures as the file holds them: each slave's own follow under keys like `p50@rank3`."""
+    own = {f"{key}@{slave}": value for slave, figures in by_slave.items() for key, value in figures.items()}
+    return {**pooled, **own}
+
+
+def split_slaves(figures: Mapping[str, float]) -> tuple[dict[str, float], dict[str, dict[str, float]]]:
+    """The reverse of `join_slaves`."""
+    pooled: dict[str, float] = {}
+    by_slave: dict[str, dict[str, float]] = {}
+    for key, value in figures.items():
+        statistic, at, slave = key.partition("@")
+        owner = by_slave.setdefault(slave, {}) if at else pooled
+        owner[statistic] = value
+    return pooled, by_slave
+
+
 def _whole(figures: dict[str, float]) -> dict[str, float]:
     if lacking := [key for key in ("mean", "std") if key not in figures]:
         raise UsageError(f"a range needs {' and '.join(lacking)}")
@@ -63,18 +80,18 @@ def _whole(figures: dict[str, float]) -> dict[str, float]:
 
 def _read_ranges(path: Path) -> dict[int, dict[str, float]]:
     ranges: dict[int, dict[str, float]] = {}
-    for key, entry in read_mapping(path, depth=2).items():
-        line, figures = entry.line, {}
+    for key, entry in read_mapping(path, depth=2):
+        place, figures = key, {}
         try:
-            if (operation := _as_id(key)) in ranges:
+            if (operation := _as_id(key.value)) in ranges:
                 raise UsageError(f"operation {operation} has a range already")
-            for name, inner in entry.value.items() if isinstance(entry.value, dict) else ():
-                line = inner.line
-                figures[name] = _as_figure(name, inner.value)
-            line = entry.line
+            for name, figure in entry.value if entry.id == "mapping" else ():
+                place = name
+                figures[name.value] = _as_figure(name.value, figure.value)
+            place = key
             ranges[operation] = _whole(figures)
         except UsageError as error:
-            raise FormatError(f"{path}, line {line}: {error}") from None
+            raise FormatError(f"{path}, line {line_of(place)}: {error}") from None
     return ranges
 
 
@@ -167,13 +184,13 @@ def read_operation_ids(folder: str | os.PathLike[str], *, required: bool) -> dic
     if not (required or path.exists()):
         return {}
     names: dict[int, str] = {}
-    for name, entry in read_mapping(path, depth=1).items():
+    for name, entry in read_mapping(path, depth=1):
         try:
             if (operation := _as_id(entry.value)) in names:
                 raise UsageError(f"id {operation} already belongs to {names[operation]!r:.60}")
         except UsageError as error:
-            raise FormatError(f"{path}, line {entry.line}: {error}") from None
-        names[operation] = name
+            raise FormatError(f"{path}, line {line_of(name)}: {error}") from None
+        names[operation] = name.value
     return {name: operation for operation, name in names.items()}
 
 

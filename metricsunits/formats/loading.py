@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from metricsunits.errors import FormatError, UsageError
-from metricsunits.formats import safe_pickle
-from metricsunits.formats.readers import chrome_trace, pipeline_json, results_file, system_json, veles
-from metricsunits.formats.reading import Invalid, read_head, read_text_bytes
+from metricsunits.formats import modules_of, readers
+from metricsunits.formats.readers import File, results_file, system_json
+from metricsunits.formats.reading import Invalid, read_head
 from metricsunits.query.results import Results, open_folders, results_of
 from metricsunits.store.journal import JOURNAL, attempts_in
 from metricsunits.store.results_pickle import FILE_NAME
@@ -38,9 +39,10 @@ def load(*paths: str | os.PathLike[str], time_unit: str | None = None) -> Result
         with _blaming(folders[0]):
             parts.append(open_folders(folders))
     labels = _labels(files) if len(folders) + len(files) > 1 else [None] * len(files)
+    known = modules_of(readers)
     for file, label in zip(files, labels, strict=True):
         with _blaming(file):
-            parts.append(_read(file, label, time_unit))
+            parts.append(_read(File(file, read_head(file), label, time_unit), known))
     return results_of(merge(results_file.without_repeats(parts, journal_first=bool(folders))))
 
 
@@ -94,21 +96,12 @@ def _labels(files: Sequence[Path]) -> Sequence[str | None]:
     return [name if uses[name] == 1 else str(file) for name, file in zip(names, files, strict=True)]
 
 
-def _read(path: Path, label: str | None, time_unit: str | None) -> Results:
-    head = read_head(path)
-    if not head:
+def _read(file: File, known: Sequence[ModuleType]) -> Results:
+    if not file.head:
         raise Invalid("the file is empty")
-    if head.translate(None, b" \t\r\n") == b"[]":
+    if file.head.translate(None, b" \t\r\n") == b"[]":
         raise Invalid("this JSON array is empty: it has no events and no devices")
-    if safe_pickle.recognises(head):
-        content, budget = safe_pickle.read(path)
-        if results_file.recognises(content):
-            return results_file.read(content, budget)
-        return veles.read(content, budget, label)
-    if system_json.recognises(head):
-        return system_json.read(read_text_bytes(path), path)
-    if pipeline_json.recognises(head):
-        return pipeline_json.read(path, label, time_unit)
-    if chrome_trace.recognises(head) and (trace := chrome_trace.read(path, label)):
-        return trace
+    for reader in known:
+        if reader.recognises(file) and (results := reader.read(file)):
+            return results
     raise Invalid(_UNKNOWN)

@@ -1,12 +1,14 @@
-"""YAML mappings of bounded size and depth, read from the parser's events so that refusing is quick."""
+"""YAML mappings of bounded size and depth, as PyYAML's nodes, which know their lines."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
 from metricsunits.errors import FormatError, UsageError
 from metricsunits.store.atomic import atomic_write
@@ -15,70 +17,76 @@ MAX_BYTES = 32 * 2**20
 MAX_VALUES = 1_000_000  # With aliases written out.
 
 # PyYAML has the fast classes only where it was built with libyaml.
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
-class Entry(NamedTuple):
-    """A scalar is left as text: YAML 1.1 would read the name `no` as false, and `1e-3` not as a number."""
-
-    line: int
-    value: Any  # Text, or a dict of entries.
+def line_of(place: Any) -> int:
+    """Where a node or an event starts."""
+    return place.start_mark.line + 1
 
 
-class _Reader:
-    def __init__(self, path: Path, events: Iterator[Any]) -> None:
+class _Loader(_LOADER, Composer):
+    """Checks each node before it is composed, so that refusing is quick.
+
+    That takes Python's composer. The one in C cannot be stopped, and overflows the stack on deep nesting.
+    """
+
+    def __init__(self, path: Path, depth: int, data: bytes) -> None:
+        super().__init__(data)
+        Composer.__init__(self)
         self._path = path
-        self._events = events
-        self._anchors: dict[str, Any] = {}
+        self._depth = depth
         self._count = 0
 
-    def refuse(self, event: Any, problem: str) -> FormatError:
-        return FormatError(f"{self._path}, line {event.start_mark.line + 1}: {problem}")
+    def _refuse(self, place: Any, problem: str) -> FormatError:
+        return FormatError(f"{self._path}, line {line_of(place)}: {problem}")
 
-    def document(self, depth: int) -> dict[str, Entry]:
-        next(self._events)
-        if isinstance(next(self._events), yaml.StreamEndEvent):
-            return {}
-        event = next(self._events)
-        empty = isinstance(event, yaml.ScalarEvent) and event.value in ("", "~", "null")
-        if not (empty or isinstance(event, yaml.MappingStartEvent)):
-            raise self.refuse(event, "expected a mapping")
-        found = {} if empty else self._mapping(depth)
-        next(self._events)
-        if not isinstance(event := next(self._events), yaml.StreamEndEvent):
-            raise self.refuse(event, "a second document begins")
-        return found
+    def get_single_node(self) -> Any:
+        root = Composer.get_node(self) if Composer.check_node(self) else None
+        if Composer.check_node(self):
+            raise self._refuse(self.peek_event(), "a second document begins")
+        return root
 
-    def _mapping(self, depth: int) -> dict[str, Entry]:
-        found: dict[str, Entry] = {}
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key = self._value(event, 0)
-            if key in found:
-                raise self.refuse(event, f"the key {key[:60]!r} is already on line {found[key].line}")
-            found[key] = Entry(event.start_mark.line + 1, self._value(next(self._events), depth - 1))
-        return found
-
-    def _value(self, event: Any, depth: int) -> Any:
-        value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            value = event.value
-        elif isinstance(event, yaml.MappingStartEvent) and depth:
-            value = self._mapping(depth)
-        elif not isinstance(event, yaml.AliasEvent):
-            raise self.refuse(
-                event, f"expected {'a mapping' if depth else 'one value'}, not a nested collection"
-            )
-        elif isinstance(value := self._anchors.get(str(event.anchor)), str | dict if depth else str):
-            self._count += len(value) * 2 if isinstance(value, dict) else len(value) // 32
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        if parent is None:
+            empty = isinstance(event, yaml.ScalarEvent) and event.value in ("", "~", "null")
+            if not (empty or isinstance(event, yaml.MappingStartEvent)):
+                raise self._refuse(event, "expected a mapping")
         else:
-            raise self.refuse(event, f"the alias *{event.anchor:.60} names nothing that can stand here")
-        if event.anchor:
-            self._anchors[event.anchor] = value
+            is_key = index is None
+            self._check(event, may_nest=self._depth > 0 and not is_key)
+        return super().compose_node(parent, index)
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        self._depth -= 1
+        mapping = super().compose_mapping_node(anchor)
+        self._depth += 1
+        seen: dict[str, Any] = {}
+        for key, _ in mapping.value:
+            if key.value in seen:
+                raise self._refuse(key, f"the key {key.value[:60]!r} is already on line {seen[key.value]}")
+            seen[key.value] = line_of(key)
+        return mapping
+
+    def _check(self, event: Any, *, may_nest: bool) -> None:
+        if isinstance(event, yaml.AliasEvent):
+            named = self.anchors.get(event.anchor)
+            if isinstance(named, yaml.ScalarNode):
+                self._count += len(named.value) // 32
+            elif may_nest and named and named.end_mark:  # A mapping without an end holds this very alias.
+                self._count += len(named.value) * 2
+            else:
+                raise self._refuse(event, f"the alias *{event.anchor:.60} names nothing that can stand here")
+        elif isinstance(event, yaml.ScalarEvent) or (may_nest and isinstance(event, yaml.MappingStartEvent)):
+            self.anchors.pop(event.anchor, None)  # YAML lets an anchor be set again, and PyYAML does not.
+        else:
+            expected = "a mapping" if may_nest else "one value"
+            raise self._refuse(event, f"expected {expected}, not a nested collection")
         self._count += 1
         if self._count > 2 * MAX_VALUES:
-            raise self.refuse(event, f"more than the limit of {MAX_VALUES:,} values")
-        return value
+            raise self._refuse(event, f"more than the limit of {MAX_VALUES:,} values")
 
 
 def _lines_up_to(data: bytes, line: int) -> str:
@@ -87,8 +95,11 @@ def _lines_up_to(data: bytes, line: int) -> str:
     return "\n".join(each[:40].rstrip().decode(errors="replace") for each in lines)
 
 
-def read_mapping(path: Path, depth: int) -> dict[str, Entry]:
-    """The mapping in `path`, which may nest `depth` deep. An empty file is an empty mapping."""
+def read_mapping(path: Path, depth: int) -> list[tuple[Any, Any]]:
+    """The nodes of each key and value in `path`, which may nest `depth` deep. An empty file has none.
+
+    A scalar is left as text: YAML 1.1 would read the name `no` as false, and `1e-3` not as a number.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -97,7 +108,7 @@ def read_mapping(path: Path, depth: int) -> dict[str, Entry]:
     if len(data) > MAX_BYTES:
         raise FormatError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
-        return _Reader(path, yaml.parse(data, _LOADER)).document(depth)
+        root = yaml.compose(data, partial(_Loader, path, depth))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise FormatError(
@@ -105,6 +116,7 @@ def read_mapping(path: Path, depth: int) -> dict[str, Entry]:
         ) from error
     except yaml.reader.ReaderError as error:
         raise FormatError(f"{path}, byte {error.position}: not text in UTF-8: {error.reason}") from error
+    return root.value if isinstance(root, yaml.MappingNode) else []
 
 
 def write_mapping(path: Path, mapping: Mapping[Any, Any]) -> None:

@@ -138,7 +138,7 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
         file.write(b"part")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setitem(table_export.WRITERS, "csv", fill_the_disk)
+    monkeypatch.setitem(table_export.FORMATS, "csv", fill_the_disk)
     path = saved(tmp_path / "out.csv", "earlier")
     with pytest.raises(mu.UsageError, match=r"out\.csv: No space left"):
         mu.export(mu.Results(TABLES), "csv", path, table="scalars")

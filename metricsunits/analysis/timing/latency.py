@@ -1,14 +1,12 @@
 """Latency ranges: `fit_ranges` makes them from one run's spans, and `check_ranges` holds another to them.
 
-Ranges are `{span name: {"mean": ms, "std": ms, "p99": ms, "count": n, ...}}`. Where the slaves of the fitted
-run differed, as pipeline stages do, each one's own figures are there as well, under keys like `p50@rank3`.
+A range holds figures in milliseconds by name, as in `{"mean": 2.5, "std": 0.1, "p99": 4.0, "count": 80}`.
 """
 
 import heapq
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -34,8 +32,14 @@ _WORST = 10
 _ALIKE = Margin(TOLERANCE / 4, 0.0)
 
 
-@dataclass(frozen=True)
-class _Operation:
+class Fitted(NamedTuple):
+    """The ranges of one span name."""
+
+    pooled: Range
+    by_slave: Mapping[str, Range]  # Empty unless the slaves differed, as pipeline stages do.
+
+
+class _Operation(NamedTuple):
     """The closed spans of one name. All durations are in milliseconds, and sorted."""
 
     pooled: np.ndarray
@@ -76,56 +80,45 @@ def _runs(rows: np.ndarray, key: np.ndarray) -> list[np.ndarray]:
     return np.split(rows, np.flatnonzero(np.diff(key[rows])) + 1)
 
 
-def fit_ranges(results: Results) -> dict[str, dict[str, float]]:
-    """The range of each span name that has a closed span."""
-    ranges = {}
-    for name, operation in _operations(results)[1].items():
-        pooled = describe(operation.pooled)
-        ranges[name] = pooled | {
-            f"{key}@{slave}": value
-            for slave, own in _where_slaves_differ(operation, pooled).items()
-            for key, value in own.items()
-        }
-    return ranges
+def fit_ranges(results: Results) -> dict[str, Fitted]:
+    """The ranges of each span name that has a closed span."""
+    return {name: _fit(operation) for name, operation in _operations(results)[1].items()}
 
 
-def _where_slaves_differ(operation: _Operation, pooled: Range) -> dict[str, dict[str, float]]:
+def _fit(operation: _Operation) -> Fitted:
+    pooled = describe(operation.pooled)
     own = {slave: describe(durations) for slave, durations in operation.by_slave.items()}
     if not own:
-        return {}
+        return Fitted(pooled, {})
     fastest = min(own.values(), key=_typical)
     pairs = [(operation.pooled, fastest), *((durations, pooled) for durations in operation.by_slave.values())]
-    return own if any(slowdown(*pair, _ALIKE, FALSE_ALARMS / len(pairs)) for pair in pairs) else {}
+    slaves_differ = any(slowdown(*pair, _ALIKE, FALSE_ALARMS / len(pairs)) for pair in pairs)
+    return Fitted(pooled, own if slaves_differ else {})
 
 
 def _typical(fitted: Range) -> float:
     return fitted.get("p50", fitted["mean"])
 
 
-def _slaves_ranges(fitted: Range) -> dict[str, Range]:
-    found: dict[str, dict[str, float]] = {}
-    for key, value in fitted.items():
-        statistic, at, slave = key.partition("@")
-        if at:
-            found.setdefault(slave, {})[statistic] = value
+def _slaves_ranges(fitted: Fitted) -> dict[str, Range]:
+    """Those that a slave can be held to. A file may also hold parts of a range."""
     return {
         slave: own
-        for slave, own in found.items()
+        for slave, own in fitted.by_slave.items()
         if has_percentiles(own) and {"mean", "std"} <= own.keys() and own["count"] >= MIN_SAMPLES
     }
 
 
-@dataclass(frozen=True)
-class _Comparison:
+class _Comparison(NamedTuple):
     slave: str | None  # None: all slaves together.
     durations: np.ndarray
     fitted: Range
 
 
-def _comparisons(operation: _Operation, fitted: Range) -> list[_Comparison]:
+def _comparisons(operation: _Operation, fitted: Fitted) -> list[_Comparison]:
     own = _slaves_ranges(fitted)
     # A slave that the fit did not know may be of the slowest sort that it saw.
-    other = max(own.values(), key=_typical) if own else fitted
+    other = max(own.values(), key=_typical) if own else fitted.pooled
     together = own.get(operation.only_slave, other) if operation.only_slave else other
     return [
         *(_Comparison(slave, each, own.get(slave, other)) for slave, each in operation.by_slave.items()),
@@ -133,7 +126,7 @@ def _comparisons(operation: _Operation, fitted: Range) -> list[_Comparison]:
     ]
 
 
-def _only_renamed(operation: _Operation, fitted: Range, margin: Margin, level: float) -> bool:
+def _only_renamed(operation: _Operation, fitted: Fitted, margin: Margin, level: float) -> bool:
     """Slaves are named in the order of joining, so a fast and a slow one may just have swapped names."""
     before = sorted(_slaves_ranges(fitted).values(), key=_typical)
     now = sorted(operation.by_slave.values(), key=np.median)
@@ -160,18 +153,18 @@ def _figures(comparison: _Comparison, evidence: Evidence) -> dict[str, Any]:
     }
 
 
-def _too_few(operation: _Operation, fitted: Range | None) -> str | None:
+def _too_few(operation: _Operation, fitted: Fitted | None) -> str | None:
     if fitted is None:
         return "it has no range"
     if len(operation.pooled) < MIN_SAMPLES:
         return f"too few samples: {len(operation.pooled)} in this run, and {MIN_SAMPLES} are needed"
-    if fitted.get("count", MIN_SAMPLES) < MIN_SAMPLES:
-        return f"too few samples: {fitted['count']:g} in its range, and {MIN_SAMPLES} are needed"
+    if (count := fitted.pooled.get("count", MIN_SAMPLES)) < MIN_SAMPLES:
+        return f"too few samples: {count:g} in its range, and {MIN_SAMPLES} are needed"
     return None
 
 
 def check_ranges(
-    results: Results, ranges: Mapping[str, Range], *, tolerance: float = TOLERANCE, min_ms: float = MIN_MS
+    results: Results, ranges: Mapping[str, Fitted], *, tolerance: float = TOLERANCE, min_ms: float = MIN_MS
 ) -> dict[str, Any]:
     """Which operations are slower than `ranges` by more than the share `tolerance` and more than `min_ms`.
 
@@ -214,14 +207,14 @@ def check_ranges(
 def _worst_spans(
     spans: pa.Table,
     operations: Mapping[str, _Operation],
-    ranges: Mapping[str, Range],
+    ranges: Mapping[str, Fitted],
     margin: Margin,
     slowed: set[str],
 ) -> list[dict[str, Any]]:
     """The spans that lie furthest above their range, those of operations that slowed first."""
     found = []
     for name in operations.keys() & ranges.keys():
-        fitted, operation = ranges[name], operations[name]
+        fitted, operation = ranges[name].pooled, operations[name]
         limit = fitted.get("p99", fitted["mean"] + 3 * fitted["std"])
         longest = zip(operation.pooled[-_WORST:].tolist(), operation.rows[-_WORST:].tolist(), strict=True)
         found += [

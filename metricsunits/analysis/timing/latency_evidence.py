@@ -45,13 +45,12 @@ class Evidence(NamedTuple):
 def describe(ordered: np.ndarray) -> dict[str, float]:
     """The range of durations that are sorted."""
     places = np.array(list(LEVELS.values())) * (len(ordered) - 1)
-    low = places.astype(int)
-    below, above = ordered[low], ordered[np.minimum(low + 1, len(ordered) - 1)]
+    percentiles = np.interp(places, np.arange(len(ordered)), ordered)
     return {
         "mean": float(ordered.mean()),
         "std": float(ordered.std()),
         "count": float(len(ordered)),
-        **dict(zip(LEVELS, (below + (above - below) * (places - low)).tolist(), strict=True)),
+        **dict(zip(LEVELS, percentiles.tolist(), strict=True)),
     }
 
 

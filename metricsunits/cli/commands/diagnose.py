@@ -4,11 +4,13 @@ from typing import Annotated
 
 import typer
 
-from metricsunits.cli.common import AsJson, Paths, print_json
+import metricsunits as mu
+from metricsunits.cli.commands import app
+from metricsunits.cli.common import AsJson, Paths, Texts, print_json
 from metricsunits.errors import UsageError
 
 Thresholds = Annotated[
-    list[str] | None,
+    Texts,
     typer.Option(
         "--threshold",
         metavar="RULE.NAME=NUMBER",
@@ -17,7 +19,7 @@ Thresholds = Annotated[
 ]
 
 
-def parse_thresholds(options: list[str] | None) -> dict[str, float]:
+def parse_thresholds(options: Texts) -> dict[str, float]:
     changes = {}
     for option in options or []:
         name, _, value = option.partition("=")
@@ -28,17 +30,13 @@ def parse_thresholds(options: list[str] | None) -> dict[str, float]:
     return changes
 
 
+@app.command()
 def diagnose(paths: Paths, threshold: Thresholds = None, as_json: AsJson = False) -> None:
     """Name what went wrong in a run. Exits with 1 on a warning or worse."""
     from metricsunits.diagnosis import diagnose as analysis
-    from metricsunits.formats.loading import load
     from metricsunits.views.terminal.findings import print_findings
 
     changes = parse_thresholds(threshold)
-    diagnosis = analysis.diagnose(load(*paths), changes)
+    diagnosis = analysis.diagnose(mu.load(*paths), changes)
     (print_json if as_json else print_findings)(diagnosis)
     raise typer.Exit(int(analysis.has_warning(diagnosis)))
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(diagnose)

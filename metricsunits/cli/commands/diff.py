@@ -5,9 +5,12 @@ from typing import Annotated
 
 import typer
 
+import metricsunits as mu
+from metricsunits.cli.commands import app
 from metricsunits.cli.common import AsJson, MinMs, Slowdown, print_json
 
 
+@app.command()
 def diff(
     good: Annotated[Path, typer.Argument(metavar="GOOD", help="The run to compare with.")],
     bad: Annotated[Path, typer.Argument(metavar="BAD", help="The run in doubt.")],
@@ -22,14 +25,8 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Find where two runs part, and what slowed. Exits with 1 on a difference."""
-    from metricsunits.analysis import diff as analysis
-    from metricsunits.formats.loading import load
     from metricsunits.views.terminal.diff import print_diff
 
-    figures = analysis.diff(load(good), load(bad), tolerance=tolerance, slowdown=slowdown, min_ms=min_ms)
+    figures = mu.diff(mu.load(good), mu.load(bad), tolerance=tolerance, slowdown=slowdown, min_ms=min_ms)
     (print_json if as_json else print_diff)(figures)
     raise typer.Exit(int(figures["differs"]))
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(diff)

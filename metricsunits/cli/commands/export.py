@@ -5,20 +5,20 @@ from typing import Annotated
 
 import typer
 
-from metricsunits.cli.common import AsJson, Paths, Steps, TimeUnit, parse_steps, print_json
+import metricsunits as mu
+from metricsunits.cli.commands import app
+from metricsunits.cli.common import AsJson, Paths, Steps, TimeUnit, output_option, parse_steps, print_json
 from metricsunits.views.text import printable
 
 
+@app.command()
 def export(
     paths: Paths,
     format: Annotated[
         str, typer.Option("--format", metavar="FORMAT", help="csv, parquet, tensorboard or chrome-trace.")
     ],
     target: Annotated[
-        Path,
-        typer.Option(
-            "-o", "--output", metavar="TARGET", help="A file for chrome-trace or one --table, else a folder."
-        ),
+        Path, output_option("TARGET", "A file for chrome-trace or one --table, else a folder.")
     ],
     table: Annotated[
         str | None, typer.Option(metavar="NAME", help="Write only this table, as one file.")
@@ -31,14 +31,10 @@ def export(
     from metricsunits.formats import exporting, loading
 
     window = parse_steps(steps)
-    files = exporting.plan(loading.load(*paths, time_unit=time_unit), format, target, table, window)
+    files = exporting.plan(mu.load(*paths, time_unit=time_unit), format, target, table, window)
     written = exporting.write(files, inputs=loading.inputs(paths)[1])
     if as_json:
         print_json({"files": list(map(str, written))})
         return
     for path in written:
         print(f"wrote {printable(path)}")
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(export)

@@ -5,32 +5,32 @@ from typing import Annotated
 
 import typer
 
-from metricsunits.cli.common import AsJson, MinMs, Paths, Slowdown, TimeUnit, print_json
+import metricsunits as mu
+from metricsunits.cli.commands import app
+from metricsunits.cli.common import AsJson, MinMs, Paths, Slowdown, TimeUnit, output_option, print_json
+
+group = typer.Typer(help="Fit ranges of span durations, and check runs against them.", rich_markup_mode=None)
+app.add_typer(group, name="latency")
 
 
+@group.command()
 def fit(
     paths: Paths,
-    output: Annotated[
-        Path,
-        typer.Option(
-            "-o", "--output", metavar="DIR", help="Where latency_range.yml and operation_id.yml go."
-        ),
-    ],
+    output: Annotated[Path, output_option("DIR", "Where latency_range.yml and operation_id.yml go.")],
     time_unit: TimeUnit = None,
     as_json: AsJson = False,
 ) -> None:
     """Write each span name's range of durations, from a good run."""
-    from metricsunits import latency
-    from metricsunits.formats.loading import load
     from metricsunits.views.terminal.latency import print_fit
 
-    figures = latency.fit(load(*paths, time_unit=time_unit), output)
+    figures = mu.latency.fit(mu.load(*paths, time_unit=time_unit), output)
     if as_json:
         print_json(figures)
     else:
         print_fit(figures, output)
 
 
+@group.command()
 def check(
     paths: Paths,
     ranges: Annotated[Path, typer.Option("--ranges", metavar="DIR", help="The folder that fit wrote.")],
@@ -40,23 +40,10 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Name the operations that slowed, and exit with 1 if any did."""
-    from metricsunits import latency
-    from metricsunits.formats.loading import load
     from metricsunits.views.terminal.latency import print_check
 
-    figures = latency.check(load(*paths, time_unit=time_unit), ranges, tolerance=tolerance, min_ms=min_ms)
-    if as_json:
-        print_json(figures)
-    else:
-        print_check(figures)
-    if figures["slow"]:
-        raise typer.Exit(1)
-
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(
-        help="Fit ranges of span durations, and check runs against them.", rich_markup_mode=None
+    figures = mu.latency.check(
+        mu.load(*paths, time_unit=time_unit), ranges, tolerance=tolerance, min_ms=min_ms
     )
-    group.command()(fit)
-    group.command()(check)
-    app.add_typer(group, name="latency")
+    (print_json if as_json else print_check)(figures)
+    raise typer.Exit(1 if figures["slow"] else 0)

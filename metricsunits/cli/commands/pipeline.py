@@ -6,11 +6,14 @@ from typing import Annotated
 
 import typer
 
-from metricsunits.cli.common import AsJson, Paths, TimeUnit, print_json
+import metricsunits as mu
+from metricsunits.cli.commands import app
+from metricsunits.cli.common import AsJson, Paths, TimeUnit, output_option, print_json
 
 _TIME = "in the file's time unit (for a recording, seconds since its first pass), or as in 20ms."
 
 
+@app.command()
 def pipeline(
     paths: Paths,
     schedule: Annotated[
@@ -22,28 +25,20 @@ def pipeline(
     schedule_time_unit: Annotated[
         str | None, typer.Option(metavar="ns|us|ms|s", help="The same for the schedule.")
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Also draw it: .svg, .png or .pdf.")
-    ] = None,
+    output: Annotated[Path | None, output_option("FILE", "Also draw it: .svg, .png or .pdf.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a pipeline's busy times, bubble rates and idle fractions, and draw it."""
     from metricsunits.analysis.timing import pipeline as analysis
-    from metricsunits.formats.loading import load
     from metricsunits.views.terminal.time_tables import show_pipeline
 
-    results = load(*paths, time_unit=time_unit)
-    plan = None if schedule is None else load(schedule, time_unit=schedule_time_unit)
+    results = mu.load(*paths, time_unit=time_unit)
+    plan = None if schedule is None else mu.load(schedule, time_unit=schedule_time_unit)
     found = analysis.pipeline(results, start, end, schedule=plan)
     if plan is not None and analysis.out_of_scale(found, found["schedule"]):
         logging.getLogger(__name__).warning("%s; see --schedule-time-unit", analysis.OUT_OF_SCALE)
     if output is not None:
         from metricsunits.views.plots import figure
-        from metricsunits.views.plots import pipeline as plot_pipeline
 
-        figure.save(plot_pipeline.pipeline(results, plan, start=start, end=end), output)
+        figure.save(mu.plot.pipeline(results, plan, start=start, end=end), output)
     (print_json if as_json else show_pipeline)(found)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(pipeline)

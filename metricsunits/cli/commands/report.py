@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
-from metricsunits.cli.commands.plot_arrays import Statistics, split_commas
-from metricsunits.cli.common import Paths
+import metricsunits as mu
+from metricsunits.cli.commands import app
+from metricsunits.cli.common import Paths, Statistics, output_option, split_commas
 
 
+@app.command()
 def report(
     paths: Paths,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The page to write: .html.")],
+    output: Annotated[Path, output_option("FILE", "The page to write: .html.")],
     ranges: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Hold the spans to the ranges that latency fit wrote.")
     ] = None,
@@ -19,12 +21,10 @@ def report(
     title: Annotated[str | None, typer.Option(help="The heading; by default the name of the run.")] = None,
 ) -> None:
     """Write one HTML page about a run, which works offline."""
-    from metricsunits import latency
-    from metricsunits.formats.loading import load
     from metricsunits.views.web import report as page
 
     page.check_target(output)
-    results = load(*paths)
+    results = mu.load(*paths)
     # Names alone: a page that is sent on should not tell where its files lie.
     names = ", ".join(path.resolve().name for path in paths[:3]) + ", …" * (len(paths) > 3)
     page.report(
@@ -32,9 +32,5 @@ def report(
         output,
         title=title or names,
         statistics=split_commas(statistics),
-        latency=None if ranges is None else latency.check(results, ranges),
+        latency=None if ranges is None else mu.latency.check(results, ranges),
     )
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(report)

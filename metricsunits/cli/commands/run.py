@@ -4,15 +4,16 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from metricsunits.cli.commands import app
+from metricsunits.cli.common import Texts
 from metricsunits.cluster.protocol import Settings
-from metricsunits.errors import RunError, UsageError
+from metricsunits.errors import UsageError
 from metricsunits.views.text import printable
 
 File = Annotated[
@@ -20,7 +21,7 @@ File = Annotated[
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.  [default: runs/<date-time>]")]
 Set = Annotated[
-    list[str] | None,
+    Texts,
     typer.Option("--set", metavar="NAME=VALUE", help="A parameter of create_workflow: JSON, or else text."),
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on from the last snapshot in --out.")]
@@ -34,7 +35,7 @@ SnapshotInterval = Annotated[float, typer.Option(metavar="SECONDS", help="The ti
 KeyFile = Annotated[Path, typer.Option("--key", metavar="KEY", help="The file that keygen wrote.")]
 
 
-def _parameters(assignments: list[str] | None) -> dict[str, Any]:
+def _parameters(assignments: Texts) -> dict[str, Any]:
     params = {}
     for assignment in assignments or ():
         name, equals, text = assignment.partition("=")
@@ -61,19 +62,9 @@ def _on_sigterm(handler: Callable[[int, Any], object]) -> None:
     signal.signal(signal.SIGTERM, handle)
 
 
-@contextmanager
-def _failures_explained() -> Iterator[None]:
-    from metricsunits.errors import explain
-
-    try:
-        yield
-    except RunError as error:
-        raise RunError(explain(error)) from None
-
-
 def _execute(
     file: Path,
-    assignments: list[str] | None,
+    assignments: Texts,
     out: Path | None,
     resume: bool,
     settings: Settings,
@@ -87,7 +78,7 @@ def _execute(
 
     plan = Plan(WorkflowSource.of(file), _parameters(assignments), out or default_folder, resume, settings)
     try:
-        with _failures_explained(), JobProgress() as progress:
+        with JobProgress() as progress:
             controls = Controls(progress)
             _on_sigterm(controls.terminate)
             results = plan.execute(make_transport(), controls)
@@ -101,6 +92,7 @@ def _execute(
     print_summary(results)
 
 
+@app.command()
 def run(
     file: File,
     slaves: Annotated[int, typer.Option(metavar="N", help="Run the jobs on N local processes.")] = 0,
@@ -121,6 +113,7 @@ def run(
     _execute(file, assignments, out, resume, settings, lambda: choose_transport(slaves, dask, settings))
 
 
+@app.command()
 def master(
     file: File,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where slaves connect; port 0 picks one.")],
@@ -140,6 +133,7 @@ def master(
     _execute(file, assignments, out, resume, settings, lambda: Listener(listen, Key(key)))
 
 
+@app.command()
 def slave(
     file: File,
     address: Annotated[str, typer.Option("--master", metavar="HOST:PORT", help="Where the master listens.")],
@@ -153,18 +147,13 @@ def slave(
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     _on_sigterm(signal.default_int_handler)
-    with _failures_explained():
-        serve_master(file, address, key, patience)
+    serve_master(file, address, key, patience)
 
 
+@app.command()
 def keygen(key: Annotated[Path, typer.Argument(metavar="KEY", help="The file to create.")]) -> None:
     """Make the key that a master and its slaves share."""
     from metricsunits.cluster.transports.keys import write_key
 
     write_key(key)
     print(f"wrote {printable(key)}; whoever holds it can run code on the master and on every slave")
-
-
-def register(app: typer.Typer) -> None:
-    for command in (run, master, slave, keygen):
-        app.command()(command)

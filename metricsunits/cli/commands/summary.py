@@ -4,14 +4,12 @@ from typing import Annotated
 
 import typer
 
-from metricsunits.cli.common import AsJson, Paths, print_json
-
-ArrayGlobs = Annotated[
-    list[str] | None,
-    typer.Option("--arrays", metavar="GLOB", help="Only arrays whose unit.attr matches; may be repeated."),
-]
+import metricsunits as mu
+from metricsunits.cli.commands import app
+from metricsunits.cli.common import ArrayGlobs, AsJson, Paths, print_json
 
 
+@app.command()
 def summary(
     paths: Paths,
     arrays: ArrayGlobs = None,
@@ -21,18 +19,10 @@ def summary(
     as_json: AsJson = False,
 ) -> None:
     """Show what a run holds, and what is wrong with it."""
-    from metricsunits.formats.loading import load
-
-    results = load(*paths)
+    results = mu.load(*paths)
     if as_json:
-        from metricsunits.analysis import summary as analysis
-
-        print_json(analysis.summary(results, arrays=arrays))
+        print_json(mu.summary(results, arrays=arrays))
     else:
         from metricsunits.views.terminal.summary import MOST_ROWS, print_summary
 
         print_summary(results, arrays=arrays, most=None if everything else MOST_ROWS)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(summary)

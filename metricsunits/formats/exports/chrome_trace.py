@@ -4,9 +4,9 @@ import gzip
 import heapq
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, BinaryIO
 
@@ -14,9 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metricsunits.errors import UsageError
-from metricsunits.formats.exports.tables import Window
+from metricsunits.formats.exports import Plan, Request, Window
 from metricsunits.formats.readers.chrome_trace import IMPLIED, OURS, VERSION
 from metricsunits.query.results import Results, select
+
+FORMATS = ["chrome-trace"]
+ORDER = 1  # Messages name the formats of tables and curves first.
 
 _NESTING_TRACKS = 8
 _NEVER = (1 << 63) - 1
@@ -117,25 +120,24 @@ def _spans(results: Results, window: Window) -> pa.Table:
     return inside.cast(pa.schema(roomy)).take(pc.sort_indices(keys, order))
 
 
-def writer(results: Results, window: Window, *, gzipped: bool) -> Callable[[BinaryIO], None]:
-    spans = _spans(results, window)
+def _fill(request: Request, spans: pa.Table, file: BinaryIO) -> None:
     # Viewers read times as float64, which holds every nanosecond only for some weeks from the origin.
     origin = pc.min(spans["start_ns"]).as_py()
     ours = {
         "version": VERSION,
-        "complete": results.complete,
-        "time_unit": results.meta.get("time_unit"),
+        "complete": request.results.complete,
+        "time_unit": request.results.meta.get("time_unit"),
         "floats": [field.name for field in spans.schema if field.type == pa.float64()],
     }
     head = json.dumps({OURS: ours, "baseTimeNanoseconds": origin, "displayTimeUnit": "ns"})
+    gzipped = request.target.suffix == ".gz"
+    with gzip.GzipFile("", "wb", 6, file, mtime=0) if gzipped else nullcontext(file) as out:
+        separator = f'{head[:-1]}, "traceEvents": [\n'
+        for lines in filter(None, _events(spans, origin)):
+            out.write((separator + ",\n".join(lines)).encode())
+            separator = ",\n"
+        out.write(b"\n]}\n")
 
-    def fill(file: BinaryIO) -> None:
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) if gzipped else nullcontext(file) as out:
-            separator = f'{head[:-1]}, "traceEvents": [\n'
-            for lines in _events(spans, origin):
-                if lines:
-                    out.write((separator + ",\n".join(lines)).encode())
-                    separator = ",\n"
-            out.write(b"\n]}\n")
 
-    return fill
+def plan(request: Request) -> Plan:
+    return {request.target: partial(_fill, request, _spans(request.results, request.window))}

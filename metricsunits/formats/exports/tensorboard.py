@@ -2,23 +2,25 @@
 
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, BinaryIO
 
-import numba
-import numpy as np
+import google_crc32c
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from metricsunits.errors import UsageError, import_extra
-from metricsunits.formats.exports.tables import Window
+from metricsunits.formats.exports import Plan, Request, file_names
 from metricsunits.query.attempts import current
-from metricsunits.query.results import Results
 from metricsunits.store.schemas import COMMON
 
+FORMATS = ["tensorboard"]
+
+# A fixed name, so that exporting again replaces the curves and does not draw them twice.
+_EVENTS = "events.out.tfevents.0.metricsunits"
 _NO_CURVE = {*COMMON, "time_ns", "checksum"}
 _BATCH_ROWS = 1 << 14
 
@@ -26,21 +28,13 @@ _BATCH_ROWS = 1 << 14
 Point = tuple[int, int | None, list[tuple[str, float]]]
 
 
-def _crc_table() -> np.ndarray:
-    table = np.arange(256)
-    for _ in range(8):
-        table = (table >> 1) ^ (0x82F63B78 * (table & 1))
-    return table
-
-
-@numba.njit(nogil=True)
-def _masked_crc32c(data: bytes, table: np.ndarray) -> int:
-    """TensorBoard's own is a Python loop over the bytes, which would take most of an export's time."""
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)
-    crc ^= 0xFFFFFFFF
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+def _write_record(file: BinaryIO, event: Any) -> None:
+    data = event.SerializeToString()
+    for part in (struct.pack("<Q", len(data)), data):
+        # TensorBoard's own CRC is a Python loop over the bytes, which would take most of an export's time.
+        crc = google_crc32c.value(part)
+        masked = (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+        file.write(part + struct.pack("<I", masked))
 
 
 def _stem(table: str, labels: Sequence[Any]) -> str:
@@ -76,14 +70,7 @@ def _points(table: str, rows: pa.Table) -> Iterator[Point]:
 
 
 def _fill(event_type: Any, tables: Sequence[tuple[str, pa.Table]], file: BinaryIO) -> None:
-    crc_table = _crc_table()
-
-    def write(event: Any) -> None:
-        data = event.SerializeToString()
-        for part in (struct.pack("<Q", len(data)), data):
-            file.write(part + struct.pack("<I", _masked_crc32c(part, crc_table)))
-
-    write(event_type(file_version="brain.Event:2"))
+    _write_record(file, event_type(file_version="brain.Event:2"))
     for table, rows in tables:
         for (step, time), points in groupby(_points(table, rows), itemgetter(0, 1)):
             event = event_type(step=step, wall_time=(time or 0) / 1e9)
@@ -91,11 +78,11 @@ def _fill(event_type: Any, tables: Sequence[tuple[str, pa.Table]], file: BinaryI
             for _, _, pairs in points:
                 for tag, value in pairs:
                     add(tag=tag, simple_value=value)
-            write(event)
+            _write_record(file, event)
 
 
-def writers(results: Results, window: Window) -> dict[str, Callable[[BinaryIO], None]]:
-    """For each run, the function that writes its events file."""
+def plan(request: Request) -> Plan:
+    results, window = request.results, request.window
     event_type = import_extra("tensorboard.compat.proto.event_pb2", "tensorboard").Event
     runs: dict[str, list[tuple[str, pa.Table]]] = defaultdict(list)
     for table in results.table_names:
@@ -112,4 +99,5 @@ def writers(results: Results, window: Window) -> dict[str, Callable[[BinaryIO], 
     if not runs:
         where = "" if window.is_all else " in that window of steps"
         raise UsageError(f"there are no curves to export{where}; spans go to the format chrome-trace")
-    return {run: partial(_fill, event_type, tables) for run, tables in runs.items()}
+    folders = file_names(list(runs))
+    return {request.target / folders[run] / _EVENTS: partial(_fill, event_type, runs[run]) for run in runs}

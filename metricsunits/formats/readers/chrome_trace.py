@@ -5,13 +5,15 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from decimal import Decimal
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 from metricsunits.formats.json_cursor import Cursor, open_json
+from metricsunits.formats.readers import File
 from metricsunits.formats.reading import Invalid, checked, nanoseconds, shown, table_of
 from metricsunits.query.results import Results
 from metricsunits.store.schemas import STANDARD
+
+ORDER = 2  # Last, because any JSON object may turn out to be a trace.
 
 # The key under which our exports keep what the format has no place for, in the file and in its metadata.
 OURS = "metricsunits"
@@ -28,8 +30,8 @@ _IDS = {int, str, type(None)}
 Thread = tuple[Any, Any]
 
 
-def recognises(head: bytes) -> bool:
-    return re.match(rb"\{|\[\s*\{", head) is not None
+def recognises(file: File) -> bool:
+    return re.match(rb"\{|\[\s*\{", file.head) is not None
 
 
 class _Trace:
@@ -164,14 +166,11 @@ class _Trace:
     def lanes(self) -> dict[Thread, str]:
         """A name for each thread that no other thread has."""
         names = {}
+        label = self.labels.get
         for pid, tid in dict.fromkeys(self.threads):
-            process = self.labels.get(("process_labels", pid, None)) or self.labels.get(
-                ("process_name", pid, None)
-            )
-            parts = (
-                process or _id("process", pid),
-                self.labels.get(("thread_name", pid, tid)) or _id("thread", tid),
-            )
+            process = label(("process_labels", pid, None)) or label(("process_name", pid, None))
+            thread = label(("thread_name", pid, tid))
+            parts = process or _id("process", pid), thread or _id("thread", tid)
             names[pid, tid] = " / ".join(filter(None, parts)) or "main"
         uses = Counter(names.values())
         return {key: name if uses[name] == 1 else f"{name} {key!r}" for key, name in names.items()}
@@ -208,30 +207,26 @@ def _events(cursor: Cursor, trace: _Trace, *, may_stay_open: bool) -> None:
             raise Invalid(f"event {number}: {error}") from error
 
 
-def _object(cursor: Cursor, trace: _Trace) -> None:
-    for key in cursor.members():
-        if key == "traceEvents":
-            trace.is_trace = True
-            _events(cursor, trace, may_stay_open=False)
-        else:
-            trace.note(key, cursor.value())
-
-
-def read(path: Path, label: str | None) -> Results | None:
-    """None for JSON that is no trace. `label` is the slave of a trace without a rank."""
-    cursor, trace = open_json(path), _Trace()
+def read(file: File) -> Results | None:
+    """None for JSON that is no trace. The file's label is the slave of a trace without a rank."""
+    cursor, trace = open_json(file.path), _Trace()
     with cursor.whole():
         if cursor.peek() == "[":
             # The format lets a writer that may be killed leave out the closing bracket.
             _events(cursor, trace, may_stay_open=True)
             trace.complete = not cursor.cut_short
         else:
-            _object(cursor, trace)
+            for key in cursor.members():
+                if key == "traceEvents":
+                    trace.is_trace = True
+                    _events(cursor, trace, may_stay_open=False)
+                else:
+                    trace.note(key, cursor.value())
     if not trace.is_trace:
         return None
     del cursor
     trace.pair()
-    slave = label if trace.rank is None or trace.rank < 0 else f"rank{trace.rank}"
+    slave = file.label if trace.rank is None or trace.rank < 0 else f"rank{trace.rank}"
     places = {thread: (slave, lane) for thread, lane in trace.lanes().items()}
     places |= {thread: (name or slave, lane) for thread, (name, lane) in trace.exported.items()}
     rows, origin = range(len(trace.starts)), trace.origin

@@ -1,10 +1,10 @@
 """Zero-bubble pipeline JSON: one array of events per device, from a scheduler or from Nsight."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from metricsunits.formats.json_cursor import open_json
+from metricsunits.formats.readers import File
 from metricsunits.formats.reading import Invalid, checked, nanoseconds, shown, table_of
 from metricsunits.query.results import Results
 from metricsunits.store.schemas import NANOSECONDS
@@ -15,8 +15,8 @@ _COMPUTE = {"F", "B", "W", "BW", "R", "Optimizer"}
 _COLUMNS = ("slave", "kind", "start_ns", "end_ns", "minibatch", "chunk", "sequence", "vague_time", "rollback")
 
 
-def recognises(head: bytes) -> bool:
-    return re.match(rb"\[\s*\[\s*[\]{]", head) is not None
+def recognises(file: File) -> bool:
+    return re.match(rb"\[\s*\[\s*[\]{]", file.head) is not None
 
 
 def _lane(kind: str) -> str:
@@ -53,10 +53,10 @@ def _row(event: dict[str, Any], scale: int) -> tuple[Any, ...]:
     )
 
 
-def read(path: Path, label: str | None, time_unit: str | None) -> Results:
-    """`label` goes before the name of each device, which keeps it apart from those of other files."""
-    prefix = "" if label is None else f"{label} · "
-    cursor = open_json(path)
+def read(file: File) -> Results:
+    """The file's label goes before the name of each device."""
+    prefix = "" if file.label is None else f"{file.label} · "
+    cursor, time_unit = open_json(file.path), file.time_unit
     devices: list[str] = []
     cells: list[Any] = []
     with cursor.whole():

@@ -8,11 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from metricsunits.formats import safe_pickle
+from metricsunits.formats.readers import File
 from metricsunits.formats.reading import Invalid, checked, shown, table_of
 from metricsunits.formats.safe_pickle import Budget, Packed
 from metricsunits.query.results import Results, select
 from metricsunits.store.results_pickle import FORMAT, VERSION
 from metricsunits.store.schemas import columns_of
+
+ORDER = -1  # Before VELES's reader, which takes every other pickle.
 
 MAX_META_DEPTH = 100
 MAX_TABLES = 1000
@@ -29,7 +33,8 @@ _WRITER = {"id": str, "attempt": int, "name": str, "status": str, "error": str, 
 _WRITER |= dict.fromkeys(("pid", "started_ns", "stopped_ns", "rows_not_written"), int)
 
 
-def recognises(content: Any) -> bool:
+def recognises(file: File) -> bool:
+    content = file.unpickled[0] if safe_pickle.recognises(file.head) else None
     # In a VELES file, a unit named "format" would hold a mapping.
     return type(content) is dict and type(content.get("format")) is str
 
@@ -106,7 +111,8 @@ def _table(name: str, given: Any, budget: Budget) -> pa.Table:
         raise Invalid("an integer in it exceeds 64 bits") from error
 
 
-def read(content: dict[Any, Any], budget: Budget) -> Results:
+def read(file: File) -> Results:
+    content, budget = file.unpickled
     if content["format"] != FORMAT:
         raise Invalid(f"unknown format {shown(content['format'])}")
     version = checked(content.get("version"), int, "'version'")

@@ -7,8 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from metricsunits.formats.json_cursor import DECODER, EXTREMES, exact_arithmetic
-from metricsunits.formats.reading import Invalid, checked, nanoseconds, read_head, shown, table_of
+from metricsunits.formats.readers import File
+from metricsunits.formats.reading import (
+    Invalid,
+    checked,
+    nanoseconds,
+    read_head,
+    read_text_bytes,
+    shown,
+    table_of,
+)
 from metricsunits.query.results import Results
+
+ORDER = 1  # After the pickles, whose text may hold a line that looks like a sample.
 
 # From a job's output folder: profiler-output/system/incremental/YYYYMMDDHH/FILE.
 _DEPTH = 5
@@ -18,7 +29,11 @@ _FIRST_KEY = re.compile(rb'\{\s*"(Type|Dimension|NodeId)"')
 _SAMPLE = re.compile(rb'^[ \t]*\{[^{}\n]*"NodeId"\s*:', re.MULTILINE)
 
 
-def recognises(head: bytes) -> bool:
+def recognises(file: File) -> bool:
+    return _has_sample(file.head)
+
+
+def _has_sample(head: bytes) -> bool:
     """Any sample will do, so that a broken first line is reported as such."""
     return not head.startswith(b"[") and bool(_FIRST_KEY.match(head) or _SAMPLE.search(head))
 
@@ -37,7 +52,7 @@ def _holds_metrics(path: Path) -> bool:
     except Invalid:
         return _USUAL_NAME.match(path.name) is not None
     # A file with the usual name is never left out silently, unless it was cut before its first key.
-    return recognises(head) or bool(_USUAL_NAME.match(path.name) and not b'{"Type"'.startswith(head))
+    return _has_sample(head) or bool(_USUAL_NAME.match(path.name) and not b'{"Type"'.startswith(head))
 
 
 def _text(sample: dict[str, Any], key: str, *, optional: bool = False) -> str | None:
@@ -68,10 +83,10 @@ def _row(line: bytearray) -> tuple[Any, ...]:
     )
 
 
-def read(data: bytearray, path: Path) -> Results:
+def read(file: File) -> Results:
     cells: list[Any] = []
     notes = []
-    lines = data.rstrip().splitlines()
+    lines = read_text_bytes(file.path).rstrip().splitlines()
     with exact_arithmetic():
         for number, line in enumerate(lines, 1):
             try:
@@ -80,6 +95,6 @@ def read(data: bytearray, path: Path) -> Results:
             except Invalid as error:
                 if line.rstrip().endswith(b"}") or b"{" not in line or number < len(lines):
                     raise Invalid(f"line {number}: {error}") from error
-                notes.append(f"{path}: line {number}, the last, is cut short and was left out")
+                notes.append(f"{file.path}: line {number}, the last, is cut short and was left out")
     columns = {column: cells[number :: len(_COLUMNS)] for number, column in enumerate(_COLUMNS)}
     return Results({"system": table_of("system", columns)}, meta={"notes": notes})

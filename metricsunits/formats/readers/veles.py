@@ -2,11 +2,17 @@
 
 from typing import Any
 
+from metricsunits.formats import safe_pickle
+from metricsunits.formats.readers import File
 from metricsunits.formats.reading import Invalid, checked, shown, table_of
 from metricsunits.formats.safe_pickle import Budget
 from metricsunits.query.results import Results
 
 _COLUMNS = ("unit", "attr", "delta", "abs", "slave", "job", "step")
+
+
+def recognises(file: File) -> bool:
+    return safe_pickle.recognises(file.head)
 
 
 def _name(name: Any, what: str) -> str:
@@ -46,8 +52,9 @@ def _cells(unit: str, attr: str, records: Any, budget: Budget, label: str | None
     return cells
 
 
-def read(content: Any, budget: Budget, label: str | None) -> Results:
-    """`label` is the slave of records that name none."""
+def read(file: File) -> Results:
+    """The file's label is the slave of records that name none."""
+    content, budget = file.unpickled
     if type(content) is not dict or any(type(attrs) is not dict for attrs in content.values()):
         raise Invalid(
             "unknown format: this pickle holds neither our results nor VELES's {unit: {attr: [...]}}"
@@ -58,7 +65,7 @@ def read(content: Any, budget: Budget, label: str | None) -> Results:
         for attr_key, records in attrs.items():
             attr = _name(attr_key, "an attribute's name")
             try:
-                cells += _cells(unit, attr, records, budget, label)
+                cells += _cells(unit, attr, records, budget, file.label)
             except Invalid as error:
                 raise Invalid(f"unit {shown(unit)}, attribute {shown(attr)}: {error}") from error
     columns = {column: cells[number :: len(_COLUMNS)] for number, column in enumerate(_COLUMNS)}

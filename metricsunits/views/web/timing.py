@@ -44,9 +44,8 @@ def timeline(results: Results, findings: Sequence[Mapping[str, Any]]) -> list[di
         if finding["rule"] == "incomplete":
             anchors.setdefault("Last moments", (whole.end, []))[1].append(number)
         elif finding["rule"] in ("straggler", "loader-starved") and at.any():
-            anchors.setdefault(f"From step {finding['step']:,}", (spans["start"][at].min(), []))[1].append(
-                number
-            )
+            title = f"From step {finding['step']:,}"
+            anchors.setdefault(title, (spans["start"][at].min(), []))[1].append(number)
     for title, (time, numbers) in list(anchors.items())[:_MOST_CLOSE_UPS]:
         start = max(whole.start, min(int(time) - reach // 8, whole.end - reach))
         close = _bounded(results, start=f"{start}ns", end=f"{start + reach}ns")
@@ -68,6 +67,19 @@ def _view(laid_out: Chart, like: Chart | None = None) -> dict[str, Any]:
     fills = dict(zip(everything, fills_of(everything), strict=True))
     names, name = np.unique(spans["name"][boxes.span], return_inverse=True)
     grain = max(1, (laid_out.end - laid_out.start) // 10**6)
+    columns = {
+        "row": boxes.row,
+        "colour": boxes.colour,
+        "count": boxes.count,
+        "name": name,
+        "start": (boxes.start - laid_out.start) // grain,
+        "length": (boxes.end - boxes.start) // grain,
+        "low": np.rint(100 * boxes.low),
+        "high": np.rint(100 * boxes.high),
+        "merged": boxes.merged,
+        "step": spans["step"][boxes.span],
+        "open": spans["open"][boxes.span],
+    }
     return {
         "start": laid_out.start,
         "end": laid_out.end,
@@ -79,22 +91,7 @@ def _view(laid_out: Chart, like: Chart | None = None) -> dict[str, Any]:
         ],
         "colours": [[printable(each), fills[each]] for each in laid_out.colours],
         "names": [printable(spans.words["name"][code][:200]) for code in names],
-        "boxes": {
-            column: values.astype(np.int64).tolist()
-            for column, values in {
-                **{"row": boxes.row, "colour": boxes.colour, "count": boxes.count, "name": name},
-                **{
-                    "start": (boxes.start - laid_out.start) // grain,
-                    "length": (boxes.end - boxes.start) // grain,
-                },
-                **{
-                    "low": np.rint(100 * boxes.low),
-                    "high": np.rint(100 * boxes.high),
-                    "merged": boxes.merged,
-                },
-                **{"step": spans["step"][boxes.span], "open": spans["open"][boxes.span]},
-            }.items()
-        },
+        "boxes": {column: values.astype(np.int64).tolist() for column, values in columns.items()},
     }
 
 
@@ -112,17 +109,16 @@ def latency(results: Results, check: Mapping[str, Any] | None) -> dict[str, Any]
         return None
     slow = {each["name"]: each for each in check["slow"]} if check else {}
     reasons = {each["name"]: each["reason"] for each in check["not_checked"]} if check else {}
-    order = sorted(ranges, key=lambda name: (name not in slow, -ranges[name]["mean"] * ranges[name]["count"]))
+    total_ms = {name: pooled["mean"] * pooled["count"] for name, (pooled, _) in ranges.items()}
+    order = sorted(ranges, key=lambda name: (name not in slow, -total_ms[name]))
     rows: list[dict[str, Any]] = []
     for name in order[:_MOST_OPERATIONS]:
-        fitted = ranges[name]
+        pooled, by_slave = ranges[name]
         rows.append(
-            {**fitted, "name": name, "slave": None, "slow": slow.get(name), "reason": reasons.get(name)}
+            {**pooled, "name": name, "slave": None, "slow": slow.get(name), "reason": reasons.get(name)}
         )
-        slaves = [key.removeprefix("p50@") for key in fitted if key.startswith("p50@")]
-        for slave in sorted(slaves, key=lambda slave: -fitted[f"p50@{slave}"])[:8]:
-            own = {key: fitted[f"{key}@{slave}"] for key in fitted if "@" not in key}
-            rows.append({**own, "name": name, "slave": slave, "slow": None, "reason": None})
+        for slave in sorted(by_slave, key=lambda slave: -by_slave[slave]["p50"])[:8]:
+            rows.append({**by_slave[slave], "name": name, "slave": slave, "slow": None, "reason": None})
     low = math.floor(math.log10(max(min(row["p25"] for row in rows), 1e-4)))
     high = max(low + 1, math.ceil(math.log10(max(*(row["max"] for row in rows), 1e-4))))
 

@@ -5,7 +5,7 @@ import pytest
 
 import metricsunits as mu
 from benchmarks.latency import LAWS, run_of
-from metricsunits.analysis.timing.latency import check_ranges, fit_ranges
+from metricsunits.analysis.timing.latency import Fitted, check_ranges, fit_ranges
 from metricsunits.analysis.timing.latency_evidence import chance_of_exceeding
 
 
@@ -23,7 +23,7 @@ def test_a_range_is_numpys_mean_deviation_and_percentile_in_milliseconds(rng):
     durations = rng.integers(1, 10**4, (2, 3, 41)).astype(float)
     for own, fitted in zip(durations, fit_ranges(run_of(durations)).values(), strict=True):
         expected = [own.mean(), own.std(), np.percentile(own, 99), own.size]
-        assert [fitted[key] for key in ("mean", "std", "p99", "count")] == pytest.approx(expected)
+        assert [fitted.pooled[key] for key in ("mean", "std", "p99", "count")] == pytest.approx(expected)
 
 
 def test_open_nameless_and_redone_spans_are_left_out():
@@ -35,7 +35,9 @@ def test_open_nameless_and_redone_spans_are_left_out():
         "end_ns": [2_000_000, None, 5, None, 9_000_000],
     }
     ranges = fit_ranges(mu.Results({"spans": spans}))
-    assert {name: (each["mean"], each["count"]) for name, each in ranges.items()} == {"a": (2, 1)}
+    assert {name: (each.pooled["mean"], each.pooled["count"]) for name, each in ranges.items()} == {
+        "a": (2, 1)
+    }
     assert fit_ranges(mu.Results()) == {}
 
 
@@ -116,7 +118,8 @@ def test_too_few_samples_and_unknown_names_are_not_checked():
         figures = check_ranges(run_of(100 * after), fit_ranges(run_of(before)))
         assert not figures["slow"] and not figures["checked"]
         assert ["too few samples: 4" in each["reason"] for each in figures["not_checked"]] == [True, True]
-    figures = check_ranges(run_of(many), {"op0": {"mean": 1, "std": 0}, "gone": {"mean": 1, "std": 0}})
+    fitted = Fitted({"mean": 1, "std": 0}, {})
+    figures = check_ranges(run_of(many), {"op0": fitted, "gone": fitted})
     assert (figures["checked"], figures["not_seen"]) == (["op0"], ["gone"])
     assert figures["not_checked"] == [{"name": "op1", "count": 50, "reason": "it has no range"}]
 
@@ -130,7 +133,7 @@ def test_samples_that_could_never_stand_out_are_not_called_checked():
 def test_ranges_with_only_a_trimmed_mean_and_deviation_work_too(law, rng):
     before, after = 5 * law(rng, (2, 100, 1, 300))
     kept = [each[each < np.percentile(each, 99)] for each in before]
-    ranges = {f"op{n}": {"mean": each.mean(), "std": each.std()} for n, each in enumerate(kept)}
+    ranges = {f"op{n}": Fitted({"mean": each.mean(), "std": each.std()}, {}) for n, each in enumerate(kept)}
     after[5] *= 4
     assert [each["name"] for each in check_ranges(run_of(after), ranges)["slow"]] == ["op5"]
 

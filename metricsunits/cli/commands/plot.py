@@ -1,0 +1,87 @@
+"""`metricsunits plot arrays`, `plot heatmap` and `plot timeline`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import metricsunits as mu
+from metricsunits.cli.commands import plot
+from metricsunits.cli.common import (
+    ArrayGlobs,
+    AsJson,
+    Dimensions,
+    Names,
+    Paths,
+    Statistics,
+    Steps,
+    Texts,
+    TimeUnit,
+    output_option,
+    parse_steps,
+    print_json,
+    repeated_option,
+    split_commas,
+)
+
+Picture = Annotated[Path, output_option("FILE", "The picture to write: .svg, .png or .pdf.")]
+_SINCE = "in seconds since the first span, or with a unit, as in 20ms."
+
+
+@plot.command()
+def arrays(
+    paths: Paths,
+    output: Picture,
+    statistics: Statistics = None,
+    arrays: ArrayGlobs = None,
+    slaves: Annotated[Texts, repeated_option("--slaves", "GLOB", "Only slaves whose name matches")] = None,
+    most: Annotated[
+        int, typer.Option(metavar="N", help="Draw at most this many arrays: the most unusual.")
+    ] = 12,
+) -> None:
+    """Draw the statistics of arrays over the run."""
+    from metricsunits.views.plots.figure import check_target, save
+
+    check_target(output)
+    picture = mu.plot.arrays(
+        mu.load(*paths), statistics=split_commas(statistics), arrays=arrays, slaves=slaves, most=most
+    )
+    save(picture, output)
+
+
+@plot.command()
+def heatmap(paths: Paths, output: Picture, dimensions: Dimensions = None, names: Names = None) -> None:
+    """Draw each node's use of CPUs, GPUs, memory, disks and network over time."""
+    from metricsunits.views.plots.figure import check_target, save
+
+    check_target(output)
+    save(mu.plot.heatmap(mu.load(*paths), dimensions, names), output)
+
+
+@plot.command()
+def timeline(
+    paths: Paths,
+    output: Picture,
+    start: Annotated[str | None, typer.Option(metavar="T", help=f"Where to start, {_SINCE}")] = None,
+    end: Annotated[str | None, typer.Option(metavar="T", help=f"Where to end, {_SINCE}")] = None,
+    steps: Steps = None,
+    slave: Annotated[
+        Texts, typer.Option(metavar="NAME", help="Only this slave or rank. May be repeated.")
+    ] = None,
+    time_unit: TimeUnit = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draw the spans, a lane per slave and thread, and print the share of time waited."""
+    from metricsunits.analysis.timing.timeline import chart
+    from metricsunits.views.plots.figure import check_target, save
+    from metricsunits.views.plots.timeline import draw
+    from metricsunits.views.terminal.time_tables import show_waits
+
+    check_target(output)
+    window = parse_steps(steps)
+    laid_out = chart(mu.load(*paths, time_unit=time_unit), start=start, end=end, steps=window, slaves=slave)
+    save(draw(laid_out), output)
+    if as_json:
+        print_json({**laid_out.figures, "notes": laid_out.notes})
+    else:
+        show_waits(laid_out)
