@@ -33,7 +33,7 @@ class _Loader(_LOADER, Composer):
     """
 
     def __init__(self, path: Path, depth: int, data: bytes) -> None:
-        super().__init__(data)
+        _LOADER.__init__(self, data)
         Composer.__init__(self)
         self._path = path
         self._depth = depth
@@ -57,7 +57,10 @@ class _Loader(_LOADER, Composer):
         else:
             is_key = index is None
             self._check(event, may_nest=self._depth > 0 and not is_key)
-        return super().compose_node(parent, index)
+        node: Any = super().compose_node(parent, index)
+        if isinstance(event, yaml.AliasEvent):  # Messages name its own line, not that of its anchor.
+            node = type(node)(node.tag, node.value, event.start_mark, event.end_mark)
+        return node
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         self._depth -= 1
@@ -108,7 +111,7 @@ def read_mapping(path: Path, depth: int) -> list[tuple[Any, Any]]:
     if len(data) > MAX_BYTES:
         raise FormatError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
-        root = yaml.compose(data, partial(_Loader, path, depth))
+        root = yaml.compose(data, partial(_Loader, path, depth))  # type: ignore[arg-type]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise FormatError(

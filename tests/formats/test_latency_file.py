@@ -99,6 +99,7 @@ def test_a_new_mean_and_std_leave_no_stale_p99(path, value):
         CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n").encode(),
         b"'1': {mean: 2.5, std: 1e-3, p99: 4}  # typed",
+        b"0: &a {mean: 9, std: 9}\n2: &a {mean: 2.5, std: 0.001, p99: 4}\n1: *a",
         b"0: &same {mean: 2.5, std: 0.001, p99: 4}\n1: *same",
     ],
 )
@@ -116,6 +117,7 @@ def test_files_as_people_save_them(path, data):
         (b"1:\n  mean: 1", "line 1: a range needs std"),
         (b"x: {mean: 1, std: 1}", "line 1: an operation's id"),
         (CLEAN.encode() * 2, "line 5: the key '1' is already on line 1"),
+        (b"&a 1: {mean: 1, std: 1}\n*a : {}", "line 2: the key '1' is already on line 1"),
         (b"- 1", "line 1: expected a mapping"),
         (b"1: {mean: 1\n2: [", "line 2: not YAML"),
         (b"1:\n\tmean: 1", r"line 2: not YAML.* near '1:\\n\\tmean: 1'"),
