@@ -18,10 +18,12 @@ def listing(names: Iterable[str | None], most: int = 3, *, verbatim: bool = Fals
 
 
 def duration(seconds: float, *, in_minutes: bool = False) -> str:
-    """`12.5 ms`, `3.2 s` or `1,200 s`. With `in_minutes`, a long time is `20 min` or `3 h 5 min`."""
+    """`40 µs`, `12.5 ms`, `3.2 s` or `1,200 s`. With `in_minutes`, a long time is `20 min` or `3 h 5 min`."""
     if in_minutes and seconds >= 120:
         minutes = round(seconds / 60)
         return f"{minutes} min" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"
+    if 0 < seconds < 1e-4:
+        return f"{seconds * 1e6:.3g} µs"
     if seconds < 0.9995:
         return f"{seconds * 1e3:.3g} ms"
     return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:,.0f} s"

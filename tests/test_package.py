@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import metricsunits as mu
-from tests.conftest import ROOT
 
 ROOT = Path(__file__).resolve().parent.parent
 

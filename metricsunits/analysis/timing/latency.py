@@ -4,7 +4,6 @@ A range holds figures in milliseconds by name, as in `{"mean": 2.5, "std": 0.1, 
 """
 
 import heapq
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from metricsunits.analysis.timing.intervals import profiler_step
 from metricsunits.analysis.timing.latency_evidence import (
     Evidence,
     Margin,
@@ -57,7 +57,7 @@ def _operations(results: Results) -> tuple[pa.Table, dict[str, _Operation]]:
     name, slave = (column.indices.fill_null(-1).to_numpy() for column in (names, slaves))
     # PyTorch numbers the name of each step, which would leave every one an operation with one span.
     joined: dict[str, int] = {}
-    labels = (re.sub(r"^(ProfilerStep)#\d+$", r"\1", label) for label in names.dictionary.to_pylist())
+    labels = (label if profiler_step(label) < 0 else "ProfilerStep" for label in names.dictionary.to_pylist())
     name = np.array([*(joined.setdefault(label, len(joined)) for label in labels), -1])[name]
     nanoseconds = pc.subtract(spans["end_ns"], spans["start_ns"]).fill_null(-1).to_numpy()
     usable = np.flatnonzero((nanoseconds >= 0) & (name >= 0))

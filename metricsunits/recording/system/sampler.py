@@ -54,7 +54,7 @@ class Sampler:
 
     def __init__(self, probes: Sequence[Probe], node: str, clock: Clock, warn: Callable[[str], None]) -> None:
         self._probes = probes
-        self._node = node
+        self._host = node
         self._clock = clock
         self._warn = warn
         self._last: dict[Probe, tuple[float, Any]] = {}
@@ -85,4 +85,4 @@ class Sampler:
         if series != self._series.get(subject):  # Else samples share one tuple, in memory and in a pickle.
             self._series[subject] = series
         values = array("d", [row[2] for row in rows])
-        return Sample(self._node, subject, start_ns, self._last_ns, self._series[subject], values)
+        return Sample(self._host, subject, start_ns, self._last_ns, self._series[subject], values)

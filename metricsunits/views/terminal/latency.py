@@ -5,18 +5,14 @@ from typing import Any
 from rich.console import Console
 
 from metricsunits.views.terminal.columns import print_columns
-from metricsunits.views.terminal.summary import counted
 from metricsunits.views.text import console, printable
+from metricsunits.words import count, duration, listing
 
 _MOST_ROWS = 30
 
 
 def _ms(value: float) -> str:
-    return f"{value:,.0f} ms" if value >= 1000 else f"{value:.3g} ms" if value >= 0.1 else f"{value:.4f} ms"
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+    return duration(value / 1e3)
 
 
 def _say(out: Console, text: str, style: str | None = None) -> None:
@@ -38,19 +34,23 @@ def print_fit(figures: dict[str, Any], folder: object) -> None:
     print_columns(out, ["operation", "id", "spans", "mean", "std", "p99"], rows, left=1)
     shown = f"; these {len(rows)} took the most time" if len(rows) < len(operations) else ""
     out.print()
-    _say(out, f"Wrote the ranges of {counted(len(operations), 'operation')} to {folder}{shown}.")
+    _say(out, f"Wrote the ranges of {count(len(operations), 'operation')} to {folder}{shown}.")
     if few := figures["too_few_samples"]:
-        _say(out, f"Too few samples to be checked later: {_some(few)}.", "yellow")
+        _say(out, f"Too few samples to be checked later: {listing(few, 8, verbatim=True)}.", "yellow")
 
 
 def print_check(figures: dict[str, Any]) -> None:
     out = console()
-    slow, checked = figures["slow"], counted(len(figures["checked"]), "operation")
+    slow, checked = figures["slow"], count(len(figures["checked"]), "operation")
     if slow:
         _say(out, f"{len(slow):,} of {checked} slowed.", "bold red")
         rows = [
             [
-                *(each["name"], _some(each["slaves"]) or "all together", each["statistic"]),
+                *(
+                    each["name"],
+                    listing(each["slaves"], 8, verbatim=True) or "all together",
+                    each["statistic"],
+                ),
                 *(_ms(each["baseline_ms"]), _ms(each["ms"]), f"{each['ratio']:.2f}x", f"{each['count']:,}"),
             ]
             for each in slow
@@ -82,4 +82,4 @@ def print_check(figures: dict[str, Any]) -> None:
     if reasons:
         out.print()
     for reason, names in reasons.items():
-        _say(out, f"Not checked ({reason}): {_some(names)}", "yellow")
+        _say(out, f"Not checked ({reason}): {listing(names, 8, verbatim=True)}", "yellow")

@@ -22,7 +22,6 @@ MOST_ROWS = 24
 _BARS = "▁▂▃▄▅▆▇█"
 _NON_FINITE = "!"
 _Figures = dict[str, Any]
-counted = count  # The name under which the latency view imports it.
 
 
 def print_summary(

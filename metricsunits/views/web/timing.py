@@ -13,6 +13,7 @@ from metricsunits.errors import UsageError
 from metricsunits.query.results import Results
 from metricsunits.views.colours import fills_of
 from metricsunits.views.text import printable
+from metricsunits.words import duration
 
 _COLUMNS = 300
 _MOST_BOXES = 12_000
@@ -96,10 +97,7 @@ def _view(laid_out: Chart, like: Chart | None = None) -> dict[str, Any]:
 
 
 def milliseconds(value: float) -> str:
-    scale, unit = next(
-        each for each in [(1e3, "s"), (1, "ms"), (1e-3, "µs")] if value >= each[0] or each[0] < 1
-    )
-    return f"{value / scale:,.0f} {unit}" if value >= 100 * scale else f"{value / scale:.3g} {unit}"
+    return duration(value / 1e3)
 
 
 def latency(results: Results, check: Mapping[str, Any] | None) -> dict[str, Any] | None:
