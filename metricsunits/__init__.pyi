@@ -33,6 +33,7 @@ from .graph.workflow import Workflow as Workflow
 from .loop.time_loader import time_loader as time_loader
 from .loop.watch import watch as watch
 from .query.results import Results as Results
+from .query.runs import runs as runs
 from .query.whole import whole_arrays as whole_arrays
 from .views.web.report import report as report
 

@@ -1,6 +1,9 @@
-"""Durations, counts and lists of names, as every message and view writes them."""
+"""Durations, counts and lists of names, as every message and view writes them, and the words in a name."""
 
+import re
 from collections.abc import Iterable
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def listing(names: Iterable[str | None], most: int = 3, *, verbatim: bool = False) -> str:
@@ -31,3 +34,8 @@ def duration(seconds: float, *, in_minutes: bool = False) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def words_in(name: str) -> list[str]:
+    """`val/top1Loss` has `val`, `top` and `loss`."""
+    return [word.lower() for word in _WORD.findall(name)]

@@ -1,7 +1,6 @@
 """`diff`: where two runs part, what slowed, and what could not be compared."""
 
 import math
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,15 +10,14 @@ from metricsunits.analysis.arrays.pairing import ONLY_IN, Pair, Reason, pairs_of
 from metricsunits.analysis.arrays.tracks import array_tracks, scalar_tracks
 from metricsunits.analysis.timing.latency import check_ranges, fit_ranges
 from metricsunits.errors import UsageError
+from metricsunits.query.meanings import names_a_time
 from metricsunits.query.results import Results
+from metricsunits.query.runs import flat_config
 
 _STAGES = ("output", "gradient", "weight")
 _COUNTS = ("size", "nans", "infs")
 _NORMS = {"l2": "l2", "abs": "abs", "delta_l2": "l2", "delta": "abs"}  # Each with what it is relative to.
 _ELEMENTS = ("mean", "std", "min", "max")
-_CLOCKED = re.compile(
-    r"(^|[^a-z])(time|secs?|seconds|ms|elapsed|duration|throughput|speed|eta|mfu)([^a-z]|$)|per_s|/s$", re.I
-)
 
 
 class _Difference(NamedTuple):
@@ -49,7 +47,7 @@ def diff(
 
     With no `tolerance`, arrays must agree in every bit; with one, in each statistic to within that share of the
     array's own magnitude. An operation is `slower` if it takes more than the share `slowdown` longer, and more than
-    `min_ms`.
+    `min_ms`. The `settings` that differ are listed, and are no difference by themselves.
     """
     if not isinstance(good, Results) or not isinstance(bad, Results):
         raise UsageError("diff takes two Results, as metricsunits.load returns")
@@ -59,8 +57,8 @@ def diff(
     before, after = array_tracks(good), array_tracks(bad)
     arrays, left_out = pairs_of(before, after, "array")
     scalars, scalars_left_out = pairs_of(scalar_tracks(good), scalar_tracks(bad), "scalar")
-    clocked = {("scalar", pair.name): Reason.CLOCKED for pair in scalars if _CLOCKED.search(pair.name)}
-    scalars = [pair for pair in scalars if not _CLOCKED.search(pair.name)]
+    clocked = {("scalar", pair.name): Reason.CLOCKED for pair in scalars if names_a_time(pair.name)}
+    scalars = [pair for pair in scalars if not names_a_time(pair.name)]
 
     def causal(each: _Difference) -> tuple[int, int, int]:
         track, row = each.pair.rows(each.position)[1]
@@ -90,6 +88,7 @@ def diff(
     at_once = {each.pair.name for each in parted if each.when == parted[0].when}
     earliest = {each.pair.name: each for each in reversed(changed)}
     return {
+        "settings": _settings_that_differ(good.info, bad.info),
         "differs": bool(first or timing["slow"] or unrelated),
         "first_difference": first and first.figures(),
         "arrays_differing": {"at_first": len(at_once), "in_all": len({each.pair.name for each in parted})},
@@ -100,6 +99,20 @@ def diff(
             {"kind": kind, "name": name, "reason": why.value} for (kind, name), why in not_compared
         ],
     }
+
+
+def _settings_that_differ(*infos: dict[str, Any]) -> list[dict[str, Any]]:
+    """Of the config, the code and the versions. A run without a manifest has none to compare."""
+    if not all(info["versions"] for info in infos):
+        return []
+    good, bad = (
+        flat_config({key: info[key] or {} for key in ("config", "git", "versions")}) for info in infos
+    )
+    return [
+        {"name": name, "good": good.get(name), "bad": bad.get(name)}
+        for name in good | bad
+        if good.get(name) != bad.get(name) and repr(good.get(name)) != repr(bad.get(name))
+    ]
 
 
 def _apart(good: np.ndarray, bad: np.ndarray, allowed: np.ndarray | float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a run holds, in a few figures for each array and scalar."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
 from typing import Any
 
@@ -11,10 +11,12 @@ from metricsunits.analysis.arrays.curves import Curves, array_curves, matching, 
 from metricsunits.analysis.arrays.trends import NO_COURSE, courses, describe, non_finite
 from metricsunits.query import whole
 from metricsunits.query.attempts import current
+from metricsunits.query.gaps import caveats, gaps_in
 from metricsunits.query.grouping import greatest_in
-from metricsunits.query.results import Results, require_results, row_counts
+from metricsunits.query.results import Results, require_results, row_counts, runs_in
+from metricsunits.store.history import counting
 from metricsunits.store.tables import chunks
-from metricsunits.store.writers import Status, WriterRecord, writers_in
+from metricsunits.store.writers import Status, WriterRecord, worst, writers_in
 
 # An array is followed by the first of these that it has.
 LEADING = ("delta", "l2", "abs")
@@ -24,27 +26,46 @@ def summary(results: Results, *, arrays: str | Iterable[str] | None = None) -> d
     """The state of a run, and figures for each array and scalar, as plain values.
 
     `rows` and `slaves` count every attempt; the figures leave out what a later attempt redid. `arrays` are
-    glob patterns that choose arrays by name.
+    glob patterns that choose arrays by name. Of runs that were loaded together, each figure names its `run`.
     """
-    require_results(results)
-    figures = _arrays(results)
+    runs = runs_in(require_results(results))
+
+    def of_each(figures_of: Callable[[Results], Iterable[dict[str, Any]]]) -> list[dict[str, Any]]:
+        return (
+            [{"run": name, **each} for name, run in runs.items() for each in figures_of(run)]
+            if runs
+            else [*figures_of(results)]
+        )
+
+    figures = of_each(_arrays)
     chosen = compress(figures, matching([each["name"] for each in figures], arrays, "array"))
-    return {**facts(results), "arrays": list(chosen), "scalars": list(_scalars(results))}
+    return {**facts(results), "arrays": list(chosen), "scalars": of_each(_scalars)}
 
 
 def facts(results: Results) -> dict[str, Any]:
     """The part of the summary that is about the whole run."""
     writers, notes = writers_in(results.meta), results.meta.get("notes")
+    runs = {name: facts(run) for name, run in runs_in(results).items()}
+    errors = [run["error"] for run in runs.values()] or [each.error for each in counting(writers)]
     numbers = sorted({writer.attempt for writer in writers if writer.attempt is not None})
     attempts = [_attempt([each for each in writers if each.attempt == number]) for number in numbers]
     return {
         "complete": results.complete,
+        "status": results.status,
+        "name": results.info["name"],
         "slaves": _slaves(results),
         "rows": row_counts(results),
         "attempts": attempts,
-        "error": attempts[-1]["error"] if attempts else None,
+        "error": next(filter(None, errors), None),
         "rows_not_written": sum(attempt["rows_not_written"] for attempt in attempts),
         "notes": list(map(str, notes)) if isinstance(notes, list) else [],
+        "gaps": [{"run": name, **gap} for name, run in runs.items() for gap in run["gaps"]]
+        if runs
+        else gaps_in(results),
+        "caveats": [f"{name}: {each}" for name, run in runs.items() for each in run["caveats"]]
+        if runs
+        else caveats(results),
+        **({"runs": runs} if runs else {}),
     }
 
 
@@ -61,10 +82,11 @@ def _slaves(results: Results) -> list[str]:
 def _attempt(writers: list[WriterRecord]) -> dict[str, Any]:
     started = [writer.started_ns for writer in writers if writer.started_ns is not None]
     stopped = [writer.stopped_ns for writer in writers if writer.stopped_ns is not None]
+    status = worst(writer.status for writer in writers)
     timed = started and len(stopped) == len(writers)
     return {
         "attempt": writers[0].attempt,
-        "status": min((writer.status for writer in writers), key=list(Status).index).value,
+        "status": "unfinished" if status in (Status.KILLED, Status.RUNNING) else status.value,
         "started_ns": min(started, default=None),
         "seconds": (max(stopped) - min(started)) / 1e9 if timed else None,
         "error": next((writer.error for writer in writers if writer.error), None),

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ from metricsunits.cluster.transports.base import Transport
 from metricsunits.errors import UsageError
 from metricsunits.graph.inspection import session_of
 from metricsunits.graph.workflow import Workflow, lifetime, prepare
+from metricsunits.recording.manifest import Manifest
 
 if TYPE_CHECKING:
     from metricsunits.query.results import Results
@@ -38,16 +39,26 @@ def run(
     job_timeout: float | None = None,
     heartbeat_timeout: float = Settings.heartbeat_timeout,
     snapshot_interval: float = Settings.snapshot_interval,
+    name: str | None = None,
+    tags: str | Iterable[str] | None = None,
 ) -> "Results":
     """Run a workflow to its end, and return its rows.
 
     `file_or_factory` is a file that defines `create_workflow(**params)`, or such a function. It runs standalone,
     or on `slaves` local processes, or on the workers of `dask`, a client or a scheduler's address. With `out`,
     rows are journalled to that folder, and `resume` goes on from its last snapshot; without, they stay in memory.
+    `name` and `tags` go into the folder's manifest, and `params` are its config.
     """
     settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
     folder = None if out is None else Path(out)
-    plan = Plan(WorkflowSource.of(file_or_factory), params or {}, folder, resume, settings)
+    plan = Plan(
+        WorkflowSource.of(file_or_factory),
+        params or {},
+        folder,
+        resume,
+        settings,
+        Manifest.of("run", name, None, tags),
+    )
     return plan.execute(choose_transport(slaves, dask, settings), Controls())
 
 
@@ -77,8 +88,10 @@ class Plan:
         out: Path | Callable[[], Path] | None,
         resume: bool,
         settings: Settings,
+        manifest: Manifest,
     ) -> None:
         self.folder: Path | None = None
+        self._manifest = manifest._replace(script=source.path and str(source.path))
         self._source, self._params, self._out, self._settings = source, params, out, settings
         self._snapshot: Snapshot | None = None
         if resume:
@@ -114,8 +127,9 @@ class Plan:
         if self._out is not None:
             folder = self._out if isinstance(self._out, Path) else self._out()
             name = Path(self._source.path).name if self._source.path else workflow.name
-            info = {"workflow": name, "resumed": self._snapshot is not None}
-            session_of(workflow).recording.write_to(folder, info=info)
+            facts = {"workflow": name, "resumed": self._snapshot is not None}
+            manifest = self._manifest._replace(config=self._params).record()
+            session_of(workflow).recording.write_to(folder, facts=facts, manifest=manifest)
             self.folder = folder
 
     def _lead(self, transport: Transport, controls: Controls) -> Workflow:

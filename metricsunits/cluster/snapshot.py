@@ -1,17 +1,20 @@
 """The master's snapshots, from which `--resume` goes on.
 
-The file is a line of JSON, then a pickle of the parameters, then a pickle of each unit's attributes by name.
+The file is a line of JSON, then a pickle of the parameters, then a pickle of each unit's attributes by name, then
+a line with the CRC-32 of all that.
 The graph itself is not in it: the factory builds that anew, so the code may be mended between attempts.
 """
 
 import hashlib
+import io
 import json
 import logging
 import pickle
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import cloudpickle
 
@@ -26,13 +29,26 @@ from metricsunits.graph.unit import Unit
 from metricsunits.graph.workflow import prepare
 from metricsunits.recording.writer import Writer
 from metricsunits.store.atomic import atomic_write
-from metricsunits.store.journal import START, attempts_in
+from metricsunits.store.journal.seats import others_in
 
 _log = logging.getLogger(__name__)
 
 FILE_NAME = "snapshot"
 FORMAT = "metricsunits-snapshot"
-VERSION = 1
+VERSION = 2
+_SEAL = b"\ncrc32 %08x\n"
+_SEAL_BYTES = len(_SEAL % 0)
+
+
+class _Summing:
+    """Passes on what is written, and keeps its checksum."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.checksum = file, 0
+
+    def write(self, data: Any) -> int:
+        self.checksum = zlib.crc32(data, self.checksum)
+        return self._file.write(data)
 
 
 def _states(codec: Codec) -> dict[str, dict[str, Any]]:
@@ -61,8 +77,10 @@ class SnapshotWriter:
         }
         try:
             with atomic_write(self._writer.journal.path / FILE_NAME) as file:
-                file.write(json.dumps(header).encode() + b"\n" + self._params)
-                self._codec.dump(_states(self._codec), file)
+                summing: Any = _Summing(file)
+                summing.write(json.dumps(header).encode() + b"\n" + self._params)
+                self._codec.dump(_states(self._codec), summing)
+                file.write(_SEAL % summing.checksum)
         except OSError as error:
             self._writer.journal.lose(0, error)
         except Exception as error:
@@ -95,23 +113,33 @@ class Snapshot:
 
     @classmethod
     def latest(cls, folder: Path) -> "Snapshot":
-        for writers in reversed(attempts_in(folder).values()):
-            for writer in writers:
-                if (writer / FILE_NAME).exists():
-                    return cls._read(writer / FILE_NAME)
+        writers = [
+            each
+            for each in others_in(folder)
+            if not each.start.get("joined") or each.start["name"] == "master"
+        ]
+        for writer in reversed(writers):
+            if (writer.path / FILE_NAME).exists():
+                return cls._read(writer.path / FILE_NAME)
             # An attempt that was killed before its first snapshot changed nothing, if it was itself resumed.
-            starts = [writer / START for writer in writers if (writer / START).exists()]
-            if not all(json.loads(start.read_bytes()).get("resumed") for start in starts):
+            if writer.start and not writer.start.get("resumed"):
                 break
         too_early = "its last run had no slaves, or ended before its first snapshot"
-        why = too_early if attempts_in(folder) else "it is not a run folder"
+        why = too_early if writers else "it is not a run folder"
         raise UsageError(f"nothing to resume in {folder}: {why}")
 
     @classmethod
     def _read(cls, path: Path) -> "Snapshot":
         try:
-            with path.open("rb") as file:
+            data = path.read_bytes()
+            is_sealed = data[-_SEAL_BYTES:] == _SEAL % zlib.crc32(memoryview(data)[:-_SEAL_BYTES])
+            with io.BytesIO(data) as file:
                 header = json.loads(file.readline())
+                had_a_seal = header.get("version") == VERSION or b"crc32 " in data[-_SEAL_BYTES:]
+                if had_a_seal and not is_sealed:
+                    raise FormatError(
+                        f"{path}: cannot read this snapshot: it is damaged, and fails its checksum"
+                    )
                 if header["format"] != FORMAT or header["version"] > VERSION:
                     raise FormatError(
                         f"{path}: snapshot format version {header['version']} is newer than this release "

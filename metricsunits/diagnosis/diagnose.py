@@ -14,7 +14,9 @@ from metricsunits.diagnosis.folding import fold
 from metricsunits.diagnosis.rules import Rule, all_rules
 from metricsunits.diagnosis.wording import published
 from metricsunits.errors import UsageError
-from metricsunits.query.results import Results, require_results
+from metricsunits.query.gaps import caveats, gaps_in, hides_rows_of
+from metricsunits.query.results import Results, require_results, runs_in
+from metricsunits.words import listing
 
 
 def diagnose(results: Results, thresholds: Mapping[str, float] | None = None) -> dict[str, Any]:
@@ -22,24 +24,61 @@ def diagnose(results: Results, thresholds: Mapping[str, float] | None = None) ->
 
     `thresholds` changes the rules' limits, as in `{"loader-starved.share": 0.25}`. The result holds `findings`,
     the names of the rules that were `checked`, and `not_checked`, which maps each other rule to what it lacks.
+    It also has the run's `status` and its `gaps`. Runs that were loaded together are each judged alone.
     """
     require_results(results)
     rules = all_rules()
     limits = _limits(rules, {} if thresholds is None else thresholds)
-    evidence = Evidence(results)
+    if runs := runs_in(results):
+        return _together({name: _of_run(run, rules, limits) for name, run in runs.items()}, results.status)
+    return _of_run(results, rules, limits)
+
+
+def _of_run(results: Results, rules: list[Rule], limits: Mapping[str, Any]) -> dict[str, Any]:
+    evidence, gaps = Evidence(results), gaps_in(results)
     findings: list[Finding] = []
     not_checked = {}
     for rule in rules:
         try:
             with np.errstate(all="ignore"):  # Zeros, NaN and inf are what the rules are there to look at.
-                findings += list(rule.check(evidence, limits[rule.name]))
+                for finding in rule.check(evidence, limits[rule.name]):
+                    findings.append(finding)
         except NotChecked as lack:
             not_checked[rule.name] = str(lack)
+        else:
+            if unseen := [gap["what"] for gap in gaps if hides_rows_of(gap, rule.reads)]:
+                not_checked[rule.name] = f"checked only in part, as the record lacks {listing(unseen)}"
     findings = sorted(fold(findings), key=lambda finding: SEVERITIES.index(finding.severity))
     return {
         "findings": [published(finding) for finding in findings],
         "checked": [rule.name for rule in rules if rule.name not in not_checked],
         "not_checked": not_checked,
+        "status": results.status,
+        "gaps": gaps,
+        "caveats": caveats(results),
+    }
+
+
+def _together(runs: Mapping[str, dict[str, Any]], status: str) -> dict[str, Any]:
+    """Each finding and gap says which `run` it is of. A rule counts as checked if it was in all."""
+    findings, gaps = (
+        [{"run": name, **each} for name, run in runs.items() for each in run[key]]
+        for key in ("findings", "gaps")
+    )
+    lacking: dict[str, dict[str, list[str]]] = {}
+    for name, run in runs.items():
+        for rule, reason in run["not_checked"].items():
+            lacking.setdefault(rule, {}).setdefault(reason, []).append(name)
+    return {
+        "findings": sorted(findings, key=lambda finding: SEVERITIES.index(finding["severity"])),
+        "checked": [rule for rule in next(iter(runs.values()))["checked"] if rule not in lacking],
+        "not_checked": {
+            rule: "; ".join(f"in {listing(names)}, {reason}" for reason, names in reasons.items())
+            for rule, reasons in lacking.items()
+        },
+        "status": status,
+        "gaps": gaps,
+        "caveats": [f"{name}: {each}" for name, run in runs.items() for each in run["caveats"]],
     }
 
 

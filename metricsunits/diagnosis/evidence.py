@@ -12,11 +12,12 @@ from metricsunits.analysis.arrays.tracks import Track, Tracks, array_tracks, sca
 from metricsunits.analysis.system.series import Series, all_series
 from metricsunits.analysis.timing.step_times import StepTimes, step_times
 from metricsunits.query.attempts import current
+from metricsunits.query.meanings import names_a_loss
 from metricsunits.query.results import Results
+from metricsunits.store.history import overlap
+from metricsunits.store.writers import WriterRecord, writers_in
 
-_LOSS = re.compile(r"loss|(^|[^a-z])(nll|mse|cost|objective|residual)([^a-z]|$)", re.I)
 _PARAMETER = re.compile(r"(^|_)(weights?|bias(es)?)$", re.I)
-_NO_LOSS = re.compile(r"scale|weight|coef", re.I)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,30 @@ class Evidence:
     def __init__(self, results: Results) -> None:
         self.results = results
         self._totals: dict[str | None, tuple[np.ndarray, np.ndarray]] = {}
+
+    @cached_property
+    def writers(self) -> list[WriterRecord]:
+        return writers_in(self.results.meta)
+
+    @cached_property
+    def bystanders(self) -> set[str | None]:
+        """The slaves that only joined a training, as an evaluator does. They are no ranks of it."""
+        leading = {each.name for each in self.writers if not each.joined}
+        return {each.name for each in self.writers} - leading if leading else set()
+
+    def side_by_side(self, one: Track, other: Track, rows: np.ndarray) -> np.ndarray:
+        """Which rows of `one` are of the same start as those `rows` of `other`, and not of one before or after."""
+        attempts = np.stack([one.attempt, other.attempt[rows]])
+        together = attempts[0] == attempts[1]
+        for mine, theirs in np.unique(attempts[:, ~together], axis=1).T.tolist():
+            pair = [self._writer_of.get(key) for key in ((one.slave, mine), (other.slave, theirs))]
+            if not (pair[0] and pair[1]) or overlap(pair[0], pair[1]):
+                together |= (attempts[0] == mine) & (attempts[1] == theirs)
+        return together
+
+    @cached_property
+    def _writer_of(self) -> dict[tuple[str | None, int | None], WriterRecord]:
+        return {(each.name, each.attempt): each for each in self.writers}
 
     @cached_property
     def arrays(self) -> Tracks:
@@ -80,9 +105,7 @@ class Evidence:
 
     @cached_property
     def losses(self) -> list[Track]:
-        return [
-            track for track in self.scalars if _LOSS.search(track.name) and not _NO_LOSS.search(track.name)
-        ]
+        return [track for track in self.scalars if names_a_loss(track.name)]
 
     def gradient_of(self, weight: Track) -> Track | None:
         """The key `fc.weight.grad` of a mapping splits into the unit `fc.weight` and the attribute `grad`."""

@@ -10,7 +10,7 @@ from metricsunits.formats import exports, modules_of
 from metricsunits.formats.exports import Plan, Request, Window
 from metricsunits.query.results import Results, require_results
 from metricsunits.store.atomic import atomic_write, check_writable
-from metricsunits.store.journal import JOURNAL, attempts_in
+from metricsunits.store.journal.layout import JOURNAL, attempts_in
 from metricsunits.store.results_pickle import FILE_NAME
 
 

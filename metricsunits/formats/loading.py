@@ -12,11 +12,14 @@ from metricsunits.errors import FormatError, UsageError
 from metricsunits.formats import modules_of, readers
 from metricsunits.formats.readers import File, results_file, system_json
 from metricsunits.formats.reading import Invalid, read_head
-from metricsunits.query.results import Results, open_folders, results_of
-from metricsunits.store.journal import JOURNAL, attempts_in
+from metricsunits.formats.separating import names_of, runs_among
+from metricsunits.query.results import Results, of_runs, results_of
+from metricsunits.store.journal.layout import JOURNAL, attempts_in
+from metricsunits.store.journal.reading import Part, read_parts, tables_of, warn_of_damage
 from metricsunits.store.results_pickle import FILE_NAME
 from metricsunits.store.schemas import NANOSECONDS
 from metricsunits.store.tables import merge
+from metricsunits.store.writers import WriterRecord, writers_in
 
 _UNKNOWN = (
     "unknown format; metricsunits reads run folders, its own and VELES pickles, and, as UTF-8 JSON, "
@@ -25,25 +28,44 @@ _UNKNOWN = (
 
 
 def load(*paths: str | os.PathLike[str], time_unit: str | None = None) -> Results:
-    """Open run folders and files, and merge them. No code from a file is ever run.
+    """Open run folders and files. The parts of one run merge, and different runs are told apart by a column `run`.
 
-    `time_unit` (`ns`, `us`, `ms` or `s`) is the unit of pipeline JSON, which does not record its own.
+    `time_unit` (`ns`, `us`, `ms` or `s`) is the unit of pipeline JSON, which does not record its own. No code from a
+    file is ever run.
     """
     if not paths:
         raise UsageError("load needs at least one path")
     if time_unit not in (None, *NANOSECONDS):
         raise UsageError(f"the time unit is one of {', '.join(NANOSECONDS)}, not {time_unit!r}")
     folders, files = inputs(paths)
-    parts = []
-    if folders:
-        with _blaming(folders[0]):
-            parts.append(open_folders(folders))
+    journals: list[list[Part]] = []
+    for folder in folders:
+        with _blaming(folder):
+            journals.append(read_parts(folder))
+            warn_of_damage(journals[-1])
     labels = _labels(files) if len(folders) + len(files) > 1 else [None] * len(files)
-    known = modules_of(readers)
+    known, read = modules_of(readers), []
     for file, label in zip(files, labels, strict=True):
         with _blaming(file):
-            parts.append(_read(File(file, read_head(file), label, time_unit), known))
-    return results_of(merge(results_file.without_repeats(parts, journal_first=bool(folders))))
+            read.append(_read(File(file, read_head(file), label, time_unit), known))
+    writers = [[WriterRecord.of(part.state.record) for part in journal] for journal in journals]
+    places = runs_among([*writers, *(writers_in(each.meta) for each in read)])
+    runs = [
+        _merged(
+            [part for at in own if at < len(folders) for part in journals[at]],
+            [read[at - len(folders)] for at in own if at >= len(folders)],
+        )
+        for own in places
+    ]
+    if len(runs) == 1:
+        return runs[0]
+    names = names_of([run.info["name"] for run in runs], [[*folders, *files][own[0]] for own in places])
+    return of_runs(dict(zip(names, runs, strict=True)))
+
+
+def _merged(journal: list[Part], files: list[Results]) -> Results:
+    parts = [results_of(tables_of(journal)), *files] if journal else files
+    return results_of(merge(results_file.without_repeats(parts, journal_first=bool(journal))))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricsunits.errors import UsageError
+from metricsunits.errors import MetricsUnitsError, UsageError, first_line
 
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 _IN_NUMPY = ("bool", *_INTEGERS, "float16", "float32", "float64")
@@ -21,6 +21,17 @@ class Unmeasurable(UsageError):
     """A value that has no statistics. The message goes on from its name; `index` is its place in the step."""
 
     index = 0
+    failed = False  # Whether it should have had some, as when there is no memory for its copy.
+
+
+def blamed_on(index: int, error: Exception) -> Exception:
+    """What to raise when reading the value at `index` raised `error`, so that it costs the others nothing."""
+    if not isinstance(error, MetricsUnitsError):
+        error = Unmeasurable(f"could not be measured ({first_line(error)})")
+        error.failed = True
+    if isinstance(error, Unmeasurable):
+        error.index = index
+    return error
 
 
 class Form(NamedTuple):
@@ -112,9 +123,8 @@ def each_of(names: Sequence[Hashable], values: Sequence[Any], read: Callable[[An
     for index, (name, value) in enumerate(zip(names, values, strict=True)):
         try:
             found[name] = read(value)
-        except Unmeasurable as error:
-            error.index = index
-            raise
+        except Exception as error:
+            raise blamed_on(index, error) from error.__cause__
     return found
 
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from metricsunits.loop.frameworks import Load, Loader, loader_for
 from metricsunits.recording.clock import Clock
 from metricsunits.recording.spans import SpanRecorder
+from metricsunits.store.schemas import PHASE_WAIT
 
 Batch = TypeVar("Batch")
 
@@ -14,7 +15,8 @@ Batch = TypeVar("Batch")
 class Batches(Generic[Batch]):
     """Stands in for `loader`: each `for` is a new epoch, and `len` and `next` work. A copy records nothing."""
 
-    def __init__(self, loader: Iterable[Batch], spans: SpanRecorder | None) -> None:
+    def __init__(self, loader: Iterable[Batch], spans: SpanRecorder | None, run: object = None) -> None:
+        self._run = run  # A run that nothing refers to is closed.
         self._loader = loader_for("batches", loader, spans.recording.clock if spans else Clock())
         self._spans = spans
         self._begun: Iterator[Batch] | None = None
@@ -41,7 +43,8 @@ class Batches(Generic[Batch]):
 def _epoch(loader: Loader, spans: SpanRecorder) -> Iterator[Any]:
     def on_load(load: Load) -> None:
         if spans.recording.active:
-            add_load(spans, "load", load, spans.recording.step)
+            phase = spans.recording.phases.current()
+            add_load(spans, "load" if phase is None else f"{phase} load", load, spans.recording.step)
 
     with closing(loader.epoch(on_load)) as source, suppress(StopIteration):
         while True:
@@ -49,7 +52,12 @@ def _epoch(loader: Loader, spans: SpanRecorder) -> Iterator[Any]:
 
 
 def _wait_for(source: Iterator[Batch], spans: SpanRecorder) -> Batch:
-    wait = spans.span("wait", "wait", "main")
+    phase = spans.recording.phases.current()
+    wait = (
+        spans.span("wait", "wait", "main")
+        if phase is None
+        else spans.span(f"{phase} wait", PHASE_WAIT, "main")
+    )
     wait.__enter__()
     try:
         return next(source)

@@ -17,8 +17,9 @@ import numpy as np
 
 from metricsunits.errors import UsageError
 from metricsunits.kernels.forms import Unmeasurable, check_spread
+from metricsunits.loop.cadence import LoopCadence
 from metricsunits.loop.selection import Selection
-from metricsunits.recording.arrays import Cadence, Name
+from metricsunits.recording.arrays import Name
 from metricsunits.recording.clock import Clock
 from metricsunits.recording.recording import Recording
 
@@ -40,7 +41,7 @@ class Watched(NamedTuple):
     """What an adapter is told of its run."""
 
     recording: Recording
-    cadence: Cadence
+    cadence: LoopCadence
     selection: Selection
     activations: bool
     refresh: Callable[[], object]  # Takes a new inventory if the target has changed.

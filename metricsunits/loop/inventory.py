@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from operator import is_, itemgetter
 from typing import Any
 
-from metricsunits.kernels.forms import ITEMSIZES, Unmeasurable
+from metricsunits.kernels.forms import ITEMSIZES, Unmeasurable, blamed_on
 from metricsunits.loop.frameworks import Adapter, Watched, adapter_class
 from metricsunits.loop.selection import spellings, split
 from metricsunits.loop.tree import Place, Tree
-from metricsunits.recording.arrays import Name
+from metricsunits.recording.arrays import Name, gap_of
+from metricsunits.store.gaps import Gap
 
 
 def _picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
@@ -39,7 +40,7 @@ class Inventory:
         self.all_names: list[str] = []  # Whatever a pattern could match.
         self.parameters: dict[Name, Any] = {}  # By the names of their gradients.
         self.descriptions: dict[Name, dict[str, Any]] = {}  # Rows of the table `tensors`.
-        self.refused: dict[str, str] = {}
+        self.refused: list[Gap] = []
         self.plain = True  # Whether every value is on the host, and can be measured as it is.
         self._adapters, selection = adapters, adapters.watched.selection
 
@@ -118,8 +119,8 @@ class Inventory:
                 raise Unmeasurable(f"has dtype {found.dtype}")
             if name in self.descriptions:
                 raise Unmeasurable(f"would be a second {'.'.join(name)}")
-        except Unmeasurable as why:
-            self.refused[place.path] = str(why)
+        except Exception as error:
+            self.refused.append(gap_of(place.path, blamed_on(0, error)))
             return False
         learned = place.role == "array" and (found.trainable or adapter.is_parameter(value))
         optimized = [each.optimized for each in self._adapters.values() if each.optimized is not None]

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import secrets
 import shutil
 import socket
-import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -20,10 +18,11 @@ from typing import Any
 import psutil
 
 from metricsunits.errors import UsageError
+from metricsunits.loop.launchers import RUN_ID, Rank, rank_of_this_process
 from metricsunits.recording.writer import Writer
-from metricsunits.store.journal import START, STOP, attempts_in
+from metricsunits.store.journal.layout import STOP, attempts_in
+from metricsunits.store.journal.seats import Other, Wish
 
-_RUN_ID = "TORCHELASTIC_RUN_ID"
 _CLAIM = ".launch"
 
 # Ranks run the same script, so the n-th watch of one belongs with the n-th of each other.
@@ -34,9 +33,7 @@ _watches: Counter[Path | None] = Counter()
 class Launch:
     """This process's place among those that were started together."""
 
-    rank: int
-    world_size: int
-    job: str  # The same on all ranks, and often for the next launch too.
+    rank: Rank
     node: str | None  # Under torchrun: which agent of the job,
     agent: str | None  # and what tells this start of its workers from any other.
     launcher: int  # Its process id.
@@ -46,23 +43,20 @@ class Launch:
     @classmethod
     def of_this_process(cls) -> Launch | None:
         env = os.environ
-        distributed = sys.modules.get("torch.distributed")
-        if distributed and distributed.is_available() and distributed.is_initialized():
-            rank, world_size = distributed.get_rank(), distributed.get_world_size()
-        elif env.get("RANK", "").isdecimal() and env.get("WORLD_SIZE", "").isdecimal():
-            rank, world_size = int(env["RANK"]), int(env["WORLD_SIZE"])
-        else:
+        if (rank := rank_of_this_process()) is None:
             return None
-        job = f"{env.get(_RUN_ID)} {env.get('MASTER_ADDR')} {env.get('MASTER_PORT')} {world_size}"
         launcher = _launcher()
         node = agent = None
-        if _RUN_ID in env:
+        if RUN_ID in env:
             node = f"{socket.gethostname()} {env.get('GROUP_RANK')}"
             agent = f"{launcher.pid} {env.get('TORCHELASTIC_RESTART_COUNT')}"
-        one_host = _RUN_ID in env and env.get("LOCAL_WORLD_SIZE") == str(world_size)
-        return cls(
-            rank, world_size, _digest(job), node, agent, launcher.pid, launcher.create_time(), one_host
-        )
+        one_host = RUN_ID in env and env.get("LOCAL_WORLD_SIZE") == str(rank.world_size)
+        return cls(rank, node, agent, launcher.pid, launcher.create_time(), one_host)
+
+    @property
+    def job(self) -> str:
+        """A digest, since no variable's value is to be stored."""
+        return hashlib.sha256(self.rank.job.encode(errors="backslashreplace")).hexdigest()[:12]
 
     def default_folder(self) -> Path:
         """`runs/<date-time>`, the same for all ranks that share a disk."""
@@ -84,34 +78,27 @@ class Launch:
 
     def _agreed_moment(self, runs: Path) -> float:
         """When the first rank came by. Launchers on several hosts have no start time in common."""
-        since = self.began if self.agent else psutil.Process().create_time()
+        since = 0 if self.rank.is_unique else self.began if self.agent else psutil.Process().create_time()
         now = repr(max(time.time(), since))
         claims = (_first_claim(runs / f"{_CLAIM}-{self.job}-{number}", now) for number in count())
         return next(float(claim) for claim in claims if claim and float(claim) >= since)
 
-    def seat_in(self, folder: Path) -> tuple[int, dict[str, Any]]:
-        """The attempt that the other ranks chose or will choose, and what they need in our start record."""
+    def seat_in(self, folder: Path) -> tuple[Wish, dict[str, Any]]:
+        """A wish for the attempt that the other ranks chose or will choose, and what they need in our start record."""
         _watches[folder.resolve()] += 1
         mine = {"job": self.job, "watch": _watches[folder.resolve()], "node": self.node, "agent": self.agent}
-        info = {"rank": self.rank, "world_size": self.world_size, "launch": mine}
-        attempts = attempts_in(folder)
-        for attempt, writers in reversed(attempts.items()):
-            if any(writer.name.endswith(f"-rank{self.rank}") for writer in writers):
-                break
-            # A writer with no record yet is starting at this moment.
-            if all(
-                self._is_peer(record, mine) for record in map(_start_record, writers) if record is not None
-            ):
-                return attempt, info
-        return max(attempts, default=-1) + 1, info
+        facts = {"rank": self.rank.number, "world_size": self.rank.world_size, "launch": mine}
+        return Wish(self.rank.name, is_peer=lambda other: self._is_peer(other, mine)), facts
 
-    def _is_peer(self, record: dict[str, Any], mine: dict[str, Any]) -> bool:
-        theirs = record.get("launch", {})
+    def _is_peer(self, other: Other, mine: dict[str, Any]) -> bool:
+        theirs = other.start.get("launch") or {}
         if (theirs.get("job"), theirs.get("watch")) != (self.job, mine["watch"]):
             return False
-        if self.node and theirs["node"] == self.node:
-            return bool(theirs["agent"] == self.agent)
-        return bool(record["started_ns"] / 1e9 >= self.began)
+        if self.node and theirs.get("node") == self.node:
+            return bool(theirs.get("agent") == self.agent)
+        return (
+            self.rank.is_unique or other.start.get("started_ns", 0) / 1e9 >= self.began or other.seems_alive()
+        )
 
     def write_pickle(self, writer: Writer, *, failed: bool) -> None:
         """After this rank's stop record: see to it that the pickle that stays holds every closed rank.
@@ -125,7 +112,7 @@ class Launch:
             return {each: (each / STOP).exists() for each in writers}
 
         state = closed()
-        if self.rank and not failed and not all(state.values()):
+        if self.rank.number != 0 and not failed and not all(state.values()):
             return  # The last to close will do it; all of a thousand ranks should not.
         while True:
             writer.write_pickle()
@@ -139,23 +126,9 @@ def _launcher() -> psutil.Process:
     process = psutil.Process()
     with suppress(psutil.Error):
         for process in psutil.Process().parents():
-            if _RUN_ID not in process.environ():
+            if RUN_ID not in process.environ():
                 break
     return process
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
-
-
-def _start_record(writer: Path) -> dict[str, Any] | None:
-    try:
-        record = json.loads((writer / START).read_bytes())
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError):
-        return {}
-    return record if isinstance(record, dict) else {}
 
 
 def _first_claim(folder: Path, claim: str) -> str | None:

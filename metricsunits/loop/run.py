@@ -1,83 +1,98 @@
 """`Run`: what `watch` returns."""
 
-import os
+import numbers
 import threading
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
+from metricsunits.arguments import whole_number
+from metricsunits.errors import UsageError
+from metricsunits.loop import leftovers
 from metricsunits.loop.batches import Batch, Batches
-from metricsunits.loop.exiting import AtExit
-from metricsunits.loop.launch import Launch
-from metricsunits.loop.target import Target
-from metricsunits.query.results import Results, open_folders, results_of
-from metricsunits.recording.recording import Recording
-from metricsunits.recording.scalars import ScalarRecorder
+from metricsunits.loop.recorded import RecordedLoop
+from metricsunits.query.results import Results, open_folder, results_of
+from metricsunits.recording.scalars import ScalarRecorder, flattened
 from metricsunits.recording.spans import SpanRecorder
-from metricsunits.recording.system.once_per_host import SampleOutbox
-from metricsunits.recording.system.recorder import SystemRecorder
-from metricsunits.store.journal import default_folder
-from metricsunits.store.writers import Status
-
-_NO_PROCESS = -1
+from metricsunits.store.schemas import PHASE
 
 
 class Run:
     """What `watch` returns. A copy, as in a forked child or a copied model, records nothing."""
 
-    def __init__(self, recording: Recording, target: Target, out: Path | None, info: dict[str, Any]) -> None:
-        self._recording, self._target, guard = recording, target, recording.guard
+    _loop: RecordedLoop | None
+
+    def __init__(self, loop: RecordedLoop) -> None:
+        self._loop = loop
+        self._recording = recording = loop.recording
         self._stepping = threading.RLock()  # A signal handler may step too.
         self._scalars = ScalarRecorder(recording, recording.outbox("scalars"))
         self._spans = SpanRecorder(recording, recording.outbox("timeline"))
-        recording.outbox("system", samples := SampleOutbox())
-        self._system = SystemRecorder(recording, samples, lambda message: guard.warn(message, message))
-        self._launch, attempt = Launch.of_this_process(), None
-        if self._launch:
-            recording.slave = f"rank{self._launch.rank}"
-            out = out or self._launch.default_folder()
-            attempt, seat = self._launch.seat_in(out)
-            info |= seat
-        self._folder = (out or default_folder()).absolute()
-        recording.write_to(self._folder, attempt, info)
-        self._pid: int | None = os.getpid()
-        self._at_exit = AtExit(self._close)
-        guard.call("the system", self._system.start)
-        guard.call("the baseline", target.take_baseline)
-        recording.step += 1
+        leftovers.open_in_place_of_any(self, loop)
         self._step_began = recording.clock.now_ns()
 
     @property
     def folder(self) -> Path:
         """The run folder."""
-        return self._folder
+        return self._loop.folder if self._loop else self._folder
 
     @property
     def results(self) -> Results:
         """What the folder holds now."""
-        return results_of(self._recording.tables()) if self._is_open() else open_folders([self._folder])
+        if self._is_open():
+            self._settle()
+        return results_of(self._recording.tables()) if self._is_open() else open_folder(self.folder)
 
     def step(self, /, **scalars: Any) -> None:
         """Close the current step, and record each keyword as a scalar: a number, or a tensor of one element."""
-        recording, guard = self._recording, self._recording.guard
-        if self._pid != os.getpid():
-            if self._pid is None:
-                guard.warn("closed", "step() was called after close(), so it records nothing")
+        if not (loop := self._open_loop("step")):
             return
+        recording, guard = self._recording, self._recording.guard
         with self._stepping:
-            step = recording.step
+            step, recording.phases.stepping_thread = recording.step, threading.get_ident()
             try:
-                self._target.close_step(step)
+                loop.target.close_step(step)
                 if scalars:
-                    guard.call("scalars", self._scalars.add_without_waiting, step, scalars)
+                    guard.call("scalars", "scalars", self._scalars.add_without_waiting, step, scalars)
+                    if "step" in scalars:
+                        self._check_numbering(scalars["step"], step)
                 if recording.transfer.waiting:
-                    guard.call("results from a device", recording.transfer.run)
+                    guard.call("results from a device", None, recording.transfer.run)
             finally:
                 began, self._step_began = self._step_began, recording.clock.now_ns()
                 self._spans.add("step", "step", "main", began, self._step_began, step)
-                recording.step = step + 1
+                recording.closed_step, recording.step = step, step + 1
+
+    def _check_numbering(self, given: Any, step: int) -> None:
+        if isinstance(given, numbers.Integral) and int(given) != step:
+            start = int(given) - step + (self._loop.start_step if self._loop else 0)
+            renumber = f"mu.watch(..., start_step={start})" if start >= 0 else "from 1"
+            self._recording.guard.warn(
+                "step=",
+                f"run.step(step={given}) records only a scalar named step, and this is the run's step {step}. "
+                f"To agree, {'write' if start >= 0 else 'count'} {renumber}; "
+                f"run.log(..., step={given}) records at any step",
+            )
+
+    def log(
+        self, mapping: Mapping[str, Any] | None = None, /, *, step: int | None = None, **scalars: Any
+    ) -> None:
+        """Record scalars and close no step. They belong to `step`, by default the one last closed.
+
+        Nested mappings give names such as `val/loss`.
+        """
+        if self._open_loop("log"):
+            with self._stepping:
+                self._recording.guard.call("run.log", "scalars", self._log, mapping, step, scalars)
+                self._recording.guard.call("results from a device", None, self._recording.transfer.run)
+
+    def _log(self, mapping: Any, step: Any, scalars: dict[str, Any]) -> None:
+        step = self._recording.step - 1 if step is None else whole_number("log: step", step, least=0)
+        is_mapping = isinstance(mapping, Mapping)
+        self._scalars.add_without_waiting(step, flattened(mapping if is_mapping else {}) | flattened(scalars))
+        if not is_mapping and mapping is not None:
+            raise UsageError(f"log takes a mapping of names to numbers, not a {type(mapping).__name__}")
 
     def span(
         self,
@@ -90,44 +105,68 @@ class Run:
         """Time a `with` block, nested or not, on any thread."""
         return self._spans.span(name, kind, lane, minibatch, chunk) if self._is_open() else nullcontext()
 
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """A `with` block, such as validation, whose time, waits and outputs are not the training step's."""
+        if not self._is_open():
+            yield
+            return
+        span, clock = self._spans.span(name, PHASE), self._recording.clock
+        with self._recording.phases.entered(span.name) as holds_up_the_loop:
+            began = clock.now_ns()
+            try:
+                with span:
+                    yield
+            finally:
+                if holds_up_the_loop:
+                    self._step_began += clock.now_ns() - max(began, self._step_began)
+
     def batches(self, loader: Iterable[Batch]) -> Batches[Batch]:
         """The batches of `loader`, unchanged. Each wait for one is a span, and so is each worker's load."""
-        return Batches(loader, self._spans if self._is_open() else None)
+        return Batches(loader, self._spans, self) if self._is_open() else Batches(loader, None)
 
-    def close(self) -> None:
-        """Remove the hooks, and write the last rows and `results.pickle`. Later calls do nothing."""
-        self._close(None)
+    def close(self, error: BaseException | None = None) -> None:
+        """Remove the hooks, and write the last rows and `results.pickle`. Later calls do nothing.
+
+        With `error`, the run is marked as failed.
+        """
+        if self._loop and self._loop.is_open:
+            leftovers.close_abandoned()
+            self._loop.close(error)
 
     def __enter__(self) -> Self:
+        if self._loop and self._loop.is_open:
+            self._loop.in_with = True
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._close(error)
+        self.close(error)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_folder": self._folder, "_step": self._recording.step}
+        return {"_folder": self.folder, "_step": self._recording.step if self._loop else self._step}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._pid, self._folder, self._recording = _NO_PROCESS, state["_folder"], Recording()
-        self._recording.step = state["_step"]
+        self._loop, self._folder, self._step = None, state["_folder"], state["_step"]
 
     def __repr__(self) -> str:
-        state = "closed after" if self._pid is None else "past"
-        return f"<Run in {self.folder}, {state} step {self._recording.step - 1}>"
+        state = "closed after" if self._loop and self._recording.status else "past"
+        return f"<Run in {self.folder}, {state} step {self.__getstate__()['_step'] - 1}>"
 
     def _is_open(self) -> bool:
-        return self._pid == os.getpid()
+        return self._loop is not None and self._loop.is_open
 
-    def _close(self, error: BaseException | None) -> None:
-        if not self._is_open():
-            return
-        self._pid = None
-        self._at_exit.cancel()
-        recording, call = self._recording, self._recording.guard.call
-        call("the end", self._target.detach)
-        call("results from a device", recording.transfer.run)
-        call("the system", self._system.stop)
-        call("the end", partial(recording.finish, error, pickle=self._launch is None))
-        if self._launch and recording.writer:
-            failed = recording.status is not Status.COMPLETE
-            call("the end", partial(self._launch.write_pickle, recording.writer, failed=failed))
+    def _open_loop(self, method: str) -> RecordedLoop | None:
+        if (loop := self._loop) and loop.is_open:
+            if leftovers.abandoned or not self._recording.writer:
+                self._settle()
+            return loop
+        if loop and self._recording.status:
+            message = f"{method}() was called after close(), so it records nothing"
+            self._recording.guard.warn("closed", message)
+        return None
+
+    def _settle(self) -> None:
+        """By now the script has let go of any run that this one replaces."""
+        leftovers.close_abandoned()
+        if self._loop:
+            self._recording.guard.call("the start", None, self._loop.take_seat)

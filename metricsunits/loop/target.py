@@ -4,24 +4,29 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from metricsunits.errors import UsageError
+from metricsunits.loop.cadence import LoopCadence
 from metricsunits.loop.frameworks import Watched, framework_of
 from metricsunits.loop.inventory import Adapters, Inventory
 from metricsunits.loop.selection import Selection
-from metricsunits.recording.arrays import ArrayRecorder, Cadence, Name
+from metricsunits.recording.arrays import ArrayRecorder, Name
 from metricsunits.recording.recording import Recording
+from metricsunits.store.gaps import Gap, Reason
 from metricsunits.store.rows import Layout
+from metricsunits.store.schemas import Role
 
 
 class Target:
     def __init__(
-        self, recording: Recording, target: Any, selection: Selection, cadence: Cadence, activations: bool
+        self, recording: Recording, target: Any, selection: Selection, cadence: LoopCadence, activations: bool
     ) -> None:
         self._recording, self._target, self._cadence = recording, target, cadence
         self._weights = ArrayRecorder(recording, recording.outbox("weights"), keeps_copies=True)
         self._adapters = Adapters(Watched(recording, cadence, selection, activations, self._current))
+        self.every, self._choice = cadence.every, (selection, activations)
         self._inventory: Inventory | None = None
         self._described: dict[Name, dict[str, Any]] = {}
         self._weights_step: int | None = None  # Of the copies.
+        self._optimizers: set[int] = set()
         self._first_step = recording.step + 1
 
     def hook_into(self, given: Any) -> None:
@@ -34,6 +39,7 @@ class Target:
             else [given]
         )
         if optimizers := list(found):
+            self._optimizers = set(map(id, optimizers))
             first = (
                 optimizers[0] if framework_of(optimizers[0]) else getattr(optimizers[0], "optimizer", None)
             )
@@ -53,18 +59,29 @@ class Target:
     def close_step(self, step: int) -> None:
         call = self._recording.guard.call
         if step == self._first_step:
-            call("placements", self._look_again)
+            call("placements", "tensors", self._look_again)
         if self._cadence.reads(step, keeps_copies=True):
-            call("weights", self._read_weights, step, self._cadence.records(step))
+            call("weights", "arrays", self._read_weights, step, self._cadence.records(step))
+        for gap in self._inventory.refused if self._inventory and self._cadence.records(step) else ():
+            self._recording.guard.count(gap)
         for adapter in self._adapters.values():
             adapter.close_step(step)
+        self._cadence.close(step)
 
     def detach(self) -> None:
         """Remove all hooks, and let go of the target and of the copies."""
+        if self._cadence.missed_every_update:
+            message = f"no update fell on a step that every={self._cadence.every} records, so there are no gradients"
+            self._recording.guard.report(Gap("gradients", Reason.UNSEEN, message, "arrays"))
         while self._adapters:
             self._adapters.popitem()[1].detach()
         self._weights.forget_all()
         self._target = self._inventory = None
+
+    def is_same_as(self, other: "Target") -> bool:
+        """Whether `other` would record the very rows that this one does."""
+        settings = [(each.every, each._choice, each._optimizers) for each in (self, other)]
+        return self._target is other._target and settings[0] == settings[1]
 
     def _look_again(self) -> None:
         if any(adapter.is_outdated(first_step=True) for adapter in self._adapters.values()):
@@ -101,10 +118,13 @@ class Target:
             if self._described.get((unit, attr)) != facts:
                 rows.append({"step": self._recording.step, "unit": unit, "attr": attr, **facts})
         self._described = inventory.descriptions
-        if inventory.refused:
-            (path, why), more = next(iter(inventory.refused.items())), len(inventory.refused) - 1
-            others = f", like {more} more" if more else ""
-            self._recording.guard.warn(f"refused {why}", f"{path} {why}, so it is not recorded{others}")
+        for role, listed in {Role.WEIGHT: "parameter", Role.BUFFER: "buffer"}.items():
+            self._recording.declare(
+                role, (name for name in inventory.names if self._described[name]["role"] == listed)
+            )
+        self._recording.declare(Role.GRADIENT, inventory.parameters)
+        for gap in inventory.refused:
+            self._recording.guard.report(gap._replace(count=0))  # Each recorded step adds to the count.
         for adapter in self._adapters.values():
             adapter.follow(inventory.tree.modules, inventory.parameters, inventory.plain)
         return inventory

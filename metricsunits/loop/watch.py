@@ -8,11 +8,13 @@ from typing import Any
 
 from metricsunits.arguments import patterns, whole_number
 from metricsunits.errors import UsageError
+from metricsunits.loop.cadence import LoopCadence
 from metricsunits.loop.frameworks import adapter_class
+from metricsunits.loop.recorded import RecordedLoop
 from metricsunits.loop.run import Run
 from metricsunits.loop.selection import Selection
 from metricsunits.loop.target import Target
-from metricsunits.recording.arrays import Cadence
+from metricsunits.recording.manifest import Manifest
 from metricsunits.recording.recording import Recording
 
 
@@ -26,12 +28,17 @@ def watch(
     exclude: str | Iterable[str] | None = None,
     start_step: int = 0,
     activations: bool = False,
+    name: str | None = None,
+    config: Any = None,
+    tags: str | Iterable[str] | None = None,
+    writer: str | None = None,
 ) -> Run:
     """Record `target`, a torch module or a mapping of names to arrays or modules, into the folder `out`.
 
     Call the result's `step` at the end of each step, and close it or use it in `with`. With `optimizer`, or a
     list of them, gradients are read as it steps. Tensors are measured on the steps that are multiples of
     `every`, if their names match a glob of `include` and none of `exclude`. `activations` adds the modules' outputs.
+    `name`, `config` and `tags` go into the manifest. With `writer`, this process joins the run under that name.
     """
     if not (adapter_class(target).is_module(target) or isinstance(target, Mapping)):
         kind = type(target).__name__
@@ -40,7 +47,12 @@ def watch(
         )
     if not isinstance(out, str | os.PathLike | None) or out == "":
         raise UsageError(f"watch: out must be the path of a folder, not {out!r:.60}")
-    cadence = Cadence(whole_number("watch: every", every, least=1))
+    if writer is not None and not (isinstance(writer, str) and 0 < len(writer) <= 200 and writer != "master"):
+        raise UsageError(
+            f"watch: writer must be a name of 1 to 200 characters other than master, not {writer!r:.60}"
+        )
+    manifest = Manifest.of("watch", name, config, tags)
+    cadence = LoopCadence(whole_number("watch: every", every, least=1))
     selection = Selection(patterns("watch: include", include), patterns("watch: exclude", exclude) or ())
     recording = Recording()
     recording.step = whole_number("watch: start_step", start_step, least=0)
@@ -48,8 +60,8 @@ def watch(
     try:
         if optimizer is not None:
             watched.hook_into(optimizer)
-        info = {"start_step": recording.step, "every": cadence.every}
-        run = Run(recording, watched, None if out is None else Path(out).expanduser(), info)
+        folder = None if out is None else Path(out).expanduser()
+        run = Run(RecordedLoop(recording, watched, folder, writer, manifest))
     except BaseException:
         watched.detach()
         raise

@@ -10,8 +10,14 @@ import pyarrow.compute as pc
 
 from metricsunits.errors import UsageError
 from metricsunits.store.chunks import combine
-from metricsunits.store.folder import read_folders
-from metricsunits.store.tables import InMemory, Tables, chunks
+from metricsunits.store.gaps import GAPS
+from metricsunits.store.journal.reading import read_folder
+from metricsunits.store.schemas import RUN
+from metricsunits.store.tables import InMemory, Tables, chunks, side_by_side
+
+_NO_GAPS = pa.schema(
+    [*((name, pa.string()) for name in ("what", "reason", "message", "table")), ("count", pa.int64())]
+)
 
 
 class Results(Tables):
@@ -31,11 +37,23 @@ class Results(Tables):
         sources = (InMemory(name, pa.table(rows)) for name, rows in (tables or {}).items())
         super().__init__(sources, meta or {}, complete)
 
+    @property
+    def info(self) -> dict[str, Any]:
+        """The manifest: `id`, `name`, `config`, `tags`, `command`, `git`, `versions` and `started_ns`."""
+        unknown: dict[str, Any] = {
+            **dict.fromkeys(("id", "name", "command", "git", "started_ns")),
+            "config": {},
+            "tags": [],
+            "versions": {},
+        }
+        known = self.meta.get("info")
+        return unknown | known if isinstance(known, dict) and not self.parts else unknown
+
     def table(self, name: str, /, **equals: Any) -> pa.Table:
         """The rows of table `name`, of every attempt, whose columns have the given values (None for null)."""
-        if name not in self.table_names:
+        if name not in (*self.table_names, GAPS):
             raise UsageError(f"there is no table {name!r}; there are {', '.join(self.table_names)}")
-        rows = select(self, name)
+        rows = select(self, name) if name in self.table_names else combine(GAPS, [_NO_GAPS.empty_table()])
         for column, value in equals.items():
             if column not in rows.column_names:
                 raise UsageError(f"table {name!r} has no column {column!r}: {', '.join(rows.column_names)}")
@@ -49,6 +67,8 @@ class Results(Tables):
         return rows
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.parts:
+            return of_runs, (runs_in(self),)
         # Open journal files do not pickle; their rows do.
         tables = {name: select(self, name) for name in self.table_names}
         return Results, (tables,), {"meta": self.meta, "complete": self.complete}
@@ -85,8 +105,17 @@ def results_of(tables: Tables) -> Results:
     return results
 
 
-def open_folders(folders: Sequence[Path], *, collector: str | None = None) -> Results:
-    return results_of(read_folders(folders, collector=collector))
+def open_folder(folder: Path) -> Results:
+    return results_of(read_folder(folder))
+
+
+def of_runs(runs: Mapping[str, Tables]) -> Results:
+    return results_of(side_by_side(runs))
+
+
+def runs_in(results: Results) -> dict[str, Results]:
+    """The runs that were loaded together, by name. Empty for a single run."""
+    return {name: results_of(part) for name, part in results.parts.items()}
 
 
 def require_results(given: object) -> Results:
@@ -103,7 +132,10 @@ def select(
 
     With `encoded`, text columns are dictionary arrays and every column is one chunk.
     """
-    return combine(name, list(chunks(results, name, columns)), columns, encoded=encoded)
+    pieces = list(chunks(results, name, columns))
+    if results.parts and not pieces:
+        pieces = [pa.schema({RUN: pa.string()}).empty_table()]
+    return combine(name, pieces, columns, encoded=encoded)
 
 
 def row_counts(results: Results) -> dict[str, int]:

@@ -6,7 +6,7 @@ import pyarrow as pa
 from metricsunits.kernels import statistics
 from metricsunits.query.attempts import current
 from metricsunits.query.grouping import groups, least_in
-from metricsunits.query.results import Results, require_results, select
+from metricsunits.query.results import Results, of_runs, require_results, runs_in, select
 from metricsunits.store.schemas import STATISTICS
 
 _KEY = ["slave", "attempt", "unit", "attr"]
@@ -22,7 +22,10 @@ def whole_arrays(results: Results) -> pa.Table:
     some shard lacks is left out. Of replicas one row stays: the one with the most NaNs and infs, else the
     first. Other arrays keep all their rows. Rows that a later attempt redid are left out.
     """
-    require_results(results)
+    if runs := runs_in(require_results(results)):
+        return select(
+            of_runs({name: Results({"arrays": whole_arrays(run)}) for name, run in runs.items()}), "arrays"
+        )
     rows = merged(results, current(results, "arrays", encoded=True))
     plain = [field.with_type(getattr(field.type, "value_type", field.type)) for field in rows.schema]
     return rows.cast(pa.schema(plain))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from metricsunits.kernels.meter import Measured, Meter, OnDevice
 from metricsunits.kernels.statistics import NO_COPY, STATISTICS
 from metricsunits.recording.recording import Recorder, Recording
 from metricsunits.recording.values import plain_value
+from metricsunits.store.gaps import Gap, Reason
 from metricsunits.store.rows import Column, Layout, Outbox, repeated_labels
 
 Name: TypeAlias = tuple[str, str]  # unit, attr
@@ -56,10 +57,16 @@ class ArrayRows(Layout):
 ROWS = ArrayRows("arrays")
 
 
-class Cadence(NamedTuple):
+def gap_of(name: str, why: Exception) -> Gap:
+    by_nature = isinstance(why, Unmeasurable) and not why.failed
+    return Gap(name, Reason.REFUSED if by_nature else Reason.FAILED, f"{name} {why}", "arrays")
+
+
+class Cadence:
     """Arrays are recorded on the steps that are multiples of `every`."""
 
-    every: int
+    def __init__(self, every: int) -> None:
+        self.every = every
 
     def records(self, step: int) -> bool:
         return step % self.every == 0
@@ -101,9 +108,9 @@ class ArrayRecorder(Recorder):
         With `on_host` no value is asked where it is. Otherwise tensors on a device are measured there, and
         their rows wait for the recording's `transfer`. The norms, `mean`, `std`, `min` and `max` are divided
         by `scale`, and there are no rows if `unless` is nonzero; those two may be on a device as well.
-        If some values cannot be measured, the others are queued before a `UsageError` names them.
+        If some values cannot be measured, the others are queued before a `Refusal` names them.
         """
-        refused: list[str] = []
+        refused: list[Gap] = []
         if on_host:
             self._idle.pop(True, None)
         else:
@@ -122,7 +129,7 @@ class ArrayRecorder(Recorder):
             self._queue(step, names, measured, scale, unless)
         if refused:
             more = f" (and {len(refused) - 3} more)" if len(refused) > 3 else ""
-            raise self.refusal("; ".join(refused[:3]) + more)
+            raise self.refusal("; ".join(gap.message for gap in refused[:3]) + more, refused)
 
     def _measure(
         self,
@@ -130,7 +137,7 @@ class ArrayRecorder(Recorder):
         names: tuple[Name, ...],
         values: Sequence[Any],
         record: bool,
-        refused: list[str],
+        refused: list[Gap],
     ) -> Measured | OnDevice | None:
         if (meter := self._idle.pop(on_device, None)) is None:
             if all(value is None for value in values):
@@ -147,7 +154,7 @@ class ArrayRecorder(Recorder):
                 if not self._has_met_holders and hasattr(values[error.index], "map_read"):
                     self._has_met_holders, values = True, list(map(_contents, values))
                 else:
-                    refused.append(f"{'.'.join(names[error.index])} {error}")
+                    refused.append(gap_of(".".join(names[error.index]), error))
                     values = [*values[: error.index], None, *values[error.index + 1 :]]
             else:
                 self._idle[on_device] = meter

@@ -1,20 +1,23 @@
 """`Recording`: what all recorders of one process share."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from metricsunits.errors import UsageError
 from metricsunits.recording.clock import Clock
-from metricsunits.recording.guard import Guard
+from metricsunits.recording.guard import Guard, Refusal
+from metricsunits.recording.phases import Phases
 from metricsunits.recording.transfer import Transfer
-from metricsunits.store.rows import Outbox
+from metricsunits.store.gaps import Gap
+from metricsunits.store.rows import Layout, Outbox
+from metricsunits.store.schemas import ROLES, Role
 from metricsunits.store.writers import Ending, Status
 
 if TYPE_CHECKING:  # These load Arrow, which a slave never needs.
     from metricsunits.recording.writer import Writer
+    from metricsunits.store.journal.seats import Wish
     from metricsunits.store.tables import Tables
 
 
@@ -34,9 +37,12 @@ class Recording:
         self.job: int | None = None  # The job being done, or on the master the one being made or applied.
         self.status: Status | None = None  # Set when the run has ended.
         self.writer: Writer | None = None
-        self.guard = Guard()
+        self.closed_step: int | None = None  # The last that a user's loop closed.
+        self.guard = Guard(lambda: self.step)
+        self.phases = Phases()
         self._own_outboxes: dict[str, Outbox] = {}
         self._other_outboxes = other_outboxes
+        self._roles: dict[tuple[str, str], Role] = {}
         self._pid = os.getpid()
 
     @property
@@ -55,18 +61,35 @@ class Recording:
     def outboxes(self) -> dict[str, Outbox]:
         return {**self._own_outboxes, **self._other_outboxes()}
 
-    def write_to(
-        self, folder: Path, attempt: int | None = None, info: Mapping[str, Any] | None = None
-    ) -> None:
-        """Journal all rows to `folder`, from now until `finish`."""
-        from metricsunits.recording.writer import Writer
-        from metricsunits.store.journal import Journal
+    def declare(self, role: Role, names: Iterable[tuple[str, str]]) -> None:
+        """Put on record what these arrays are."""
+        rows = self.outbox("facts").queue(Layout(ROLES))
+        for unit, attr in names:
+            if self._roles.get((unit, attr)) is not role:
+                self._roles[unit, attr] = role
+                rows.append({"step": self.step, "unit": unit, "attr": attr, "role": role.value})
 
-        self.writer = Writer(Journal(folder, self.slave, attempt, info), self.outboxes, self.clock)
+    def write_to(
+        self,
+        folder: Path,
+        wish: "Wish | None" = None,
+        facts: Mapping[str, Any] | None = None,
+        manifest: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Journal all rows to `folder`, from now until `finish`. `facts` join the writer's start record."""
+        from metricsunits.recording.writer import Writer
+        from metricsunits.store.journal.seats import Wish
+        from metricsunits.store.journal.writing import Journal
+
+        journal = Journal(folder, wish or Wish(self.slave), facts or {}, manifest or {}, self.guard.gaps)
+        self.slave = journal.record["name"]
+        self.writer = Writer(journal, self.outboxes, self.clock, lambda: self.closed_step)
 
     def finish(self, error: BaseException | None = None, *, pickle: bool = True) -> None:
         """End the recording, cleanly or with `error`."""
-        ending = Ending.of(error)
+        self.end(Ending.of(error), pickle=pickle)
+
+    def end(self, ending: Ending, *, pickle: bool) -> None:
         self.status = ending.status
         if self.writer:
             self.writer.close(ending, pickle=pickle)
@@ -87,6 +110,6 @@ class Recorder:
     def __init__(self, recording: Recording, outbox: Outbox) -> None:
         self.recording, self.outbox = recording, outbox
 
-    def refusal(self, problem: str) -> UsageError:
+    def refusal(self, problem: str, gaps: Sequence[Gap] = ()) -> Refusal:
         name = next(name for name, outbox in self.recording.outboxes().items() if outbox is self.outbox)
-        return UsageError(f"{name}: {problem}")
+        return Refusal(f"{name}: {problem}", gaps)

@@ -1,17 +1,20 @@
 """`ScalarRecorder`: from the numbers of one step to rows of the table `scalars`."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from metricsunits.errors import first_line
 from metricsunits.recording.recording import Recorder, Recording
 from metricsunits.recording.values import plain_value
+from metricsunits.store.gaps import Gap, Reason
 from metricsunits.store.rows import Column, Layout, Outbox, repeated_labels
 
 _BUILT_IN = frozenset({float, int, bool})
+_MOST_DEPTH = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,18 @@ class ScalarRows(Layout):
         }
 
 
+def flattened(named: Mapping[Any, Any], within: tuple[int, ...] = ()) -> dict[str, Any]:
+    """`{"val": {"loss": x}}` as `{"val/loss": x}`. A mapping that holds itself, or lies too deep, stays a value."""
+    flat: dict[str, Any] = {}
+    within = (*within, id(named))
+    for key, value in named.items():
+        if isinstance(value, Mapping) and len(within) < _MOST_DEPTH and id(value) not in within:
+            flat |= {f"{key}/{name}": each for name, each in flattened(value, within).items()}
+        else:
+            flat[str(key)] = value
+    return flat
+
+
 class ScalarRecorder(Recorder):
     def __init__(self, recording: Recording, outbox: Outbox) -> None:
         super().__init__(recording, outbox)
@@ -40,24 +55,33 @@ class ScalarRecorder(Recorder):
 
     def add(self, step: int, names: tuple[str, ...], values: Sequence[Any]) -> None:
         """None is passed over. If some values are not numbers, the others are queued before the error."""
-        numbers, refused = {}, []
-        for name, number in zip(names, map(plain_value, values), strict=True):
-            if type(number) in _BUILT_IN:
-                numbers[name] = number
-            elif number is not None:
-                shape = f" of shape {tuple(number.shape)}" if hasattr(number, "shape") else ""
-                refused.append(f"{name} is a {type(number).__name__}{shape}")
+        numbers, refused = {}, {}
+        for name, value in zip(names, values, strict=True):
+            try:
+                if type(number := plain_value(value)) in _BUILT_IN:
+                    numbers[name] = float(number)
+                elif number is not None:
+                    shape = f" of shape {tuple(number.shape)}" if hasattr(number, "shape") else ""
+                    refused[name] = f"{name} is a {type(number).__name__}{shape}"
+            except Exception as error:
+                refused[name] = f"{name} cannot be read as one ({first_line(error)})"
         self._queue(step, tuple(numbers), tuple(numbers.values()))
         if refused:
-            raise self.refusal(f"a scalar must be one number, but {', '.join(refused)}")
+            rule = "a scalar must be one number, but "
+            gaps = [
+                Gap(name, Reason.REFUSED, rule + why, "scalars", step=step) for name, why in refused.items()
+            ]
+            raise self.refusal(rule + ", ".join(refused.values()), gaps)
 
     def add_without_waiting(self, step: int, named: dict[str, Any]) -> None:
         """Like `add`, but values on a device are left to the recording's `transfer`."""
         names, values = tuple(named), tuple(named.values())
         if _BUILT_IN.issuperset(map(type, values)):
-            self._queue(step, names, values)
-        else:
-            self.recording.transfer.with_numbers(list(values), self.add, step, names)
+            try:
+                return self._queue(step, names, values)
+            except struct.error:  # An integer beyond any float.
+                pass
+        self.recording.transfer.with_numbers(list(values), self.add, step, names)
 
     def _queue(self, step: int, names: tuple[str, ...], values: Sequence[float]) -> None:
         if names != self._names:

@@ -29,11 +29,14 @@ class Transfer:
         if not PLAIN.issuperset(map(type, values)):
             later = False
             for at, value in enumerate(values):
-                if is_tensor(value) and value.numel() == 1:
-                    # Most other methods of a DTensor may call a collective.
-                    value = value.to_local() if hasattr(value, "to_local") else value
-                    on_device = self.backends.on_device(value)
-                    values[at], later = value if on_device else value.item(), later or on_device
+                try:
+                    if is_tensor(value) and value.numel() == 1:
+                        # Most other methods of a DTensor may call a collective.
+                        value = value.to_local() if hasattr(value, "to_local") else value
+                        on_device = self.backends.on_device(value)
+                        values[at], later = value if on_device else value.item(), later or on_device
+                except Exception:  # `use` gets it as it is, and refuses it alone.
+                    continue
             if later:
                 self.when_here(values, lambda here: use(*arguments, list(map(plain_value, here))))
                 return
@@ -48,4 +51,4 @@ class Transfer:
         fetched = iter(fetch([each for values, _ in waiting for each in values if on_device(each)]))
         for values, use in waiting:
             here = [next(fetched) if on_device(each) else each for each in values]
-            self._guard.call("results from a device", use, here)
+            self._guard.call("results from a device", None, use, here)

@@ -5,13 +5,15 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 
 from metricsunits.recording.clock import Clock, Ticker
-from metricsunits.store.encoding import encode
-from metricsunits.store.folder import read_folders
-from metricsunits.store.journal import Journal
+from metricsunits.recording.progress import Progress
+from metricsunits.store.encoding import batch_of, columns_of_groups, encode
+from metricsunits.store.journal.reading import read_folder
+from metricsunits.store.journal.writing import Journal
 from metricsunits.store.results_pickle import FILE_NAME, write_results_pickle
 from metricsunits.store.rows import Group, Layout, Outbox
 from metricsunits.store.tables import InMemory, Tables
@@ -45,11 +47,19 @@ def _in_batches(layout: Layout, groups: list[Group]) -> Iterator[tuple[list[Grou
 class Writer:
     """Journals the rows of `outboxes()` twice a second, whatever the run's own thread does."""
 
-    def __init__(self, journal: Journal, outboxes: Callable[[], Mapping[str, Outbox]], clock: Clock) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        outboxes: Callable[[], Mapping[str, Outbox]],
+        clock: Clock,
+        closed_step: Callable[[], int | None],
+    ) -> None:
         self.journal = journal
+        self._closed_step, self._progress = closed_step, Progress()
         self._outboxes, self._clock = outboxes, clock
         self._pid: int | None = os.getpid()
         self._lock = threading.RLock()
+        self._last_progress: dict[str, Any] | None = None
         _live.add(self)
         self._ticker = clock.start(Ticker("journal", FLUSH_SECONDS, self.flush))
 
@@ -58,23 +68,33 @@ class Writer:
         """False once closed, and in a forked child, which must not write its parent's files."""
         return self._pid == os.getpid()
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether it got as far as its stop record."""
+        return self._last_progress is not None
+
     def flush(self, *, sync: bool = False) -> None:
         if self.active:
             with self._lock:
-                self._write()
+                self.journal.beat(self._write())
                 if sync:
                     self.journal.sync()
 
-    def _write(self) -> None:
+    def _write(self) -> dict[str, Any]:
+        """Returns how far the rows have got. All that happened before its `clock_ns` is among them."""
+        now, closed = self._clock.now_ns(), self._closed_step()
+        self.journal.find_folder()
         for collector, outbox in self._outboxes().items():
             for layout, groups in outbox.groups(self.journal.record["name"], remove=True).items():
                 for part, rows in _in_batches(layout, groups):
                     try:
-                        self.journal.append(
-                            collector, layout.table, encode(layout, part, self.journal.attempt)
-                        )
+                        columns = columns_of_groups(layout, part, self.journal.attempt)
+                        self.journal.append(collector, layout.table, batch_of(layout.table, columns))
+                        self._progress.take_in(layout.table, columns)
                     except Exception as error:  # Nothing of ours may stop the run, or the other tables.
-                        self.journal.lose(rows, error)
+                        self.journal.lose(rows, error, layout.table)
+        step = self._progress.step if closed is None else closed
+        return {"clock_ns": now, "step": step, "last": self._progress.last}
 
     def close(self, ending: Ending, *, pickle: bool = True) -> None:
         """Write the last rows, the stop record and the results pickle. Later calls do nothing."""
@@ -85,17 +105,22 @@ class Writer:
             _log.warning("%s does not answer, so its journal is left unfinished", self.journal.folder)
             return
         with self._lock:
-            self._write()
-            self.journal.close(ending)
+            self._last_progress = self._write()
+            self.journal.close(ending, self._last_progress)
         if pickle:
             self.write_pickle()
         if self.journal.rows_not_written:
             _log.warning("%d rows were not written to %s", self.journal.rows_not_written, self.journal.folder)
 
+    def amend(self, ending: Ending) -> None:
+        """Put right the stop record of a run that turns out to have failed."""
+        if self._last_progress is not None:
+            self.journal.close(ending, self._last_progress)
+
     def write_pickle(self) -> None:
         """Write everything in the folder's journal, by any writer, to its results pickle."""
         try:
-            write_results_pickle(read_folders([self.journal.folder]), self.journal.folder / FILE_NAME)
+            write_results_pickle(read_folder(self.journal.folder), self.journal.folder / FILE_NAME)
         except Exception as error:  # The journal is the record; a run must not fail over its summary.
             if not self.journal.warned:
                 _log.warning("%s was not written (%s); the journal has the rows", FILE_NAME, error)
@@ -103,7 +128,7 @@ class Writer:
     def tables(self, collector: str | None = None) -> Tables:
         """What the folder holds now."""
         self.flush()
-        tables = read_folders([self.journal.folder], collector=collector)
+        tables = read_folder(self.journal.folder, collector=collector)
         for writer in tables.meta["writers"]:
             if writer["id"] == self.journal.record["id"]:
                 writer["rows_not_written"] = self.journal.rows_not_written

@@ -4,8 +4,9 @@ Arrays are built from buffers because `pyarrow.array` imports pandas where it is
 cost the watched process half a second.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import numpy.ma  # Now, and not at the first flush, when the run has begun.
@@ -54,19 +55,28 @@ def to_arrow(column: Column, kind: type | None = None) -> pa.Array:
     return _numbers(values, np.array([value is None for value in column]))
 
 
-def encode(layout: Layout, groups: Sequence[Group], attempt: int) -> pa.RecordBatch:
+def columns_of_groups(layout: Layout, groups: Sequence[Group], attempt: int) -> dict[str, Column]:
     """The rows of `groups`, each stamped with its origin."""
     counts = [layout.count(group.entries) for group in groups]
     slaves = labels_of([group.slave for group in groups])
     jobs = np.repeat([-1 if group.job is None else group.job for group in groups], counts)
-    columns: dict[str, Column] = {
+    return {
         "slave": Labels(np.repeat(slaves.codes, counts), slaves.names),
         "job": np.ma.masked_array(jobs, jobs < 0),
         **layout.encode(list(chain.from_iterable(group.entries for group in groups))),
-        # Last, because the reader knows its value. A crashed host can leave a file's end filled with zeros,
-        # which would otherwise decode as wrong numbers.
         "attempt": np.full(len(jobs), attempt),
     }
-    kinds = columns_of(layout.table)
+
+
+def batch_of(table: str, columns: Mapping[str, Column]) -> pa.RecordBatch:
+    kinds = columns_of(table)
     arrays = [to_arrow(column, kinds.get(name)) for name, column in columns.items()]
     return pa.RecordBatch.from_arrays(arrays, names=list(columns))
+
+
+def encode(layout: Layout, groups: Sequence[Group], attempt: int) -> pa.RecordBatch:
+    return batch_of(layout.table, columns_of_groups(layout, groups, attempt))
+
+
+def table_of_rows(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
+    return pa.Table.from_batches([batch_of("", Layout("").encode(rows))])

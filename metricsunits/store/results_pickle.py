@@ -141,7 +141,10 @@ class _Writer:
 
 def write_results_pickle(results: Tables, path: Path) -> None:
     """Write `results` atomically, in a form that needs only the standard library to read."""
-    head = {"format": FORMAT, "version": VERSION, "meta": {**results.meta, "complete": results.complete}}
+    meta = {**results.meta, "complete": results.complete}
+    if "writers" in meta:  # Whoever reads the file cannot know who still lives.
+        meta["writers"] = [{**each, "alive": None} if each.get("alive") else each for each in meta["writers"]]
+    head = {"format": FORMAT, "version": VERSION, "meta": meta}
     with atomic_write(path) as file:
         writer = _Writer(file)
         file.write(pickle.PROTO + b"\x04" + opcodes(head) + opcodes("tables") + pickle.EMPTY_DICT)

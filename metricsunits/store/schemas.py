@@ -1,5 +1,7 @@
 """The columns of the standard tables, as plain Python types so that slaves need not import Arrow."""
 
+from enum import StrEnum
+
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 
 COMMON: dict[str, type] = {"slave": str, "attempt": int, "job": int, "step": int}
@@ -20,10 +22,23 @@ STANDARD: dict[str, dict[str, type]] = {
     "system": {**COMMON, "node": str, "dimension": str, "name": str, "value": float, "time_ns": int},
 }
 
+# The column that tells apart the rows of runs that were loaded together.
+RUN = "run"
+# The table that says which array is a weight, a gradient, an output or a buffer.
+ROLES = "roles"
+# The kind of the spans of `run.phase`, and that of the waits for a batch within one.
+PHASE, PHASE_WAIT = "phase", "phase wait"
 # Spans that were still running at some flush. Readers see those that never ended, as part of `spans`.
 OPEN_SPANS = "spans.open"
 # The name of the spans in which a slave waits for its next job.
 MASTER_WAIT = "waiting for master"
+
+
+class Role(StrEnum):
+    WEIGHT = "weight"
+    GRADIENT = "gradient"
+    OUTPUT = "output"
+    BUFFER = "buffer"
 
 
 def columns_of(table: str) -> dict[str, type]:

@@ -6,7 +6,9 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from metricsunits.store.chunks import never_ended
-from metricsunits.store.schemas import OPEN_SPANS, STANDARD
+from metricsunits.store.history import counting
+from metricsunits.store.schemas import OPEN_SPANS, RUN, STANDARD
+from metricsunits.store.writers import Status, worst, writers_in
 
 
 class Source(Protocol):
@@ -36,6 +38,17 @@ class Tables:
         self._sources = list(sources)
         self.meta: dict[str, Any] = dict(meta)
         self.complete = complete
+        self.parts: Mapping[str, Tables] = {}  # By name, where these are the tables of several runs.
+
+    @property
+    def status(self) -> str:
+        """`running`, `complete`, `failed`, `interrupted` or `killed`: the worst among the writers that count."""
+        if self.complete:
+            return Status.COMPLETE.value
+        statuses = [Status(part.status) for part in self.parts.values()]
+        found = worst(statuses or (writer.status for writer in counting(writers_in(self.meta))))
+        # Where no writer is to blame, it is the record that breaks off.
+        return (Status.INTERRUPTED if found is Status.COMPLETE else found).value
 
     @property
     def table_names(self) -> list[str]:
@@ -54,6 +67,31 @@ def merge(parts: Sequence[Tables]) -> Tables:
                 meta.setdefault(key, value)
     sources = (source for part in parts for source in part._sources)
     return Tables(sources, meta, all(part.complete for part in parts))
+
+
+class _OfRun:
+    """A source whose rows say which run they are of. A column of the user's with that name becomes `run_`."""
+
+    def __init__(self, source: Source, run: str) -> None:
+        self.table, self._source, self._run = (
+            source.table,
+            source,
+            run.encode(errors="backslashreplace").decode(),
+        )
+
+    def chunks(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        for chunk in self._source.chunks(None if columns is None or "run_" in columns else columns):
+            chunk = chunk.rename_columns([f"{name}_" if name == RUN else name for name in chunk.column_names])
+            yield chunk.append_column(RUN, pa.repeat(self._run, chunk.num_rows))
+
+
+def side_by_side(runs: Mapping[str, Tables]) -> Tables:
+    """The tables of different runs, each with the column `run`."""
+    sources = (_OfRun(source, name) for name, run in runs.items() for source in run._sources)
+    together = merge(list(runs.values()))
+    tables = Tables(sources, together.meta, together.complete)
+    tables.parts = runs
+    return tables
 
 
 def chunks(tables: Tables, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:

@@ -1,7 +1,7 @@
 """What a run says of each process that wrote to it, and how that process ended."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -16,12 +16,17 @@ _UNIT_ERROR = re.compile(r"unit .+? failed in \w+\(\) on (master for )?(?P<slave
 
 
 class Status(StrEnum):
-    """From the worst to the best. A writer with no stop record is `UNFINISHED`: live or killed."""
+    """From the worst to the best."""
 
     FAILED = "failed"
+    KILLED = "killed"
     INTERRUPTED = "interrupted"
-    UNFINISHED = "unfinished"
+    RUNNING = "running"
     COMPLETE = "complete"
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=list(Status).index, default=Status.COMPLETE)
 
 
 class Ending(NamedTuple):
@@ -31,32 +36,49 @@ class Ending(NamedTuple):
     error: str | None = None
     unit_failed_on: str | None = None  # The slave, where a unit's own code raised.
     lost_peer: bool = False  # Whether the error is only that another rank was gone.
+    left_open: bool = False  # Whether the user never closed it.
+    closed_during: str | None = None  # The exception that was under way when the user closed it without one.
 
     @classmethod
-    def of(cls, error: BaseException | None) -> "Ending":
+    def of(cls, error: object) -> "Ending":
         if error is None or (isinstance(error, SystemExit) and not error.code):
             return cls(Status.COMPLETE)
         if isinstance(error, KeyboardInterrupt):
             return cls(Status.INTERRUPTED)
-        text = first_line(error)
+        text = first_line(error) if isinstance(error, BaseException) else str(error)
         slave = error.slave if isinstance(error, UnitError) else None
         return cls(Status.FAILED, text, slave, bool(_LOST_PEER.search(text)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WriterRecord:
     """One of `meta["writers"]`. That may come from a user, so what is absent or of another type is unknown."""
 
     status: Status
+    id: str | None = None
     attempt: int | None = None
     name: str | None = None
+    joined: bool = False  # It only added to the run, beside other writers.
     resumed: bool = False
+    host: str | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    launch: dict | None = None
+    start_step: int | None = None
+    step: int | None = None  # The last that it closed.
+    last: dict | None = None  # The last value of each scalar.
+    alive: bool | None = None  # For one with no stop record, where that can be known.
+    beat_ns: int | None = None  # Its last heartbeat,
+    clock_ns: int | None = None  # and the same moment by the clock of its rows.
     started_ns: int | None = None
     stopped_ns: int | None = None
     rows_not_written: int = 0
     error: str | None = None
     unit_failed_on: str | None = None
     lost_peer: bool = False
+    left_open: bool = False
+    closed_during: str | None = None
+    ending_unknown: bool = False  # Its stop record is damaged.
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "WriterRecord":
@@ -70,15 +92,12 @@ class WriterRecord:
             for field in fields(cls)[1:]
             if field.name in record and isinstance(record[field.name], field.type)  # type: ignore[arg-type]
         }
-        return cls(
-            next((each for each in Status if each == record.get("status")), Status.UNFINISHED), **known
-        )
+        unstopped = Status.RUNNING if known.get("alive") else Status.KILLED
+        return cls(next((each for each in Status if each == record.get("status")), unstopped), **known)
 
 
 def writers_in(meta: Mapping[str, Any]) -> list[WriterRecord]:
     records = meta.get("writers")
-    return (
-        [WriterRecord.of(each) for each in records if isinstance(each, dict)]
-        if isinstance(records, list)
-        else []
-    )
+    if not isinstance(records, list):
+        return []
+    return [WriterRecord.of(each) for each in records if isinstance(each, dict)]

@@ -156,7 +156,7 @@ import metricsunits as mu
 workflow = mu.Workflow()
 mu.SystemMetrics(workflow, 0.05)
 workflow._node.session.recording.slave = sys.argv[1]
-workflow._node.session.recording.write_to(pathlib.Path(sys.argv[2]), 0)
+workflow._node.session.recording.write_to(pathlib.Path(sys.argv[2]))
 workflow.end_point.link_from(workflow.start_point)
 workflow.initialize()
 sys.stdin.read()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import metricsunits as mu
-from metricsunits.query.results import open_folders
+from metricsunits.query.results import open_folder
 
 
 class Nap(mu.Unit):
@@ -211,13 +211,11 @@ def test_spans_open_at_kill_9_show_as_open(tmp_path):
         try:
             process.stdout.readline()
             deadline = time.monotonic() + 60
-            while (
-                not open_folders([tmp_path]).table("spans", name="all_reduce") and time.monotonic() < deadline
-            ):
+            while not open_folder(tmp_path).table("spans", name="all_reduce") and time.monotonic() < deadline:
                 time.sleep(0.1)
         finally:
             process.kill()
-    results = open_folders([tmp_path])
+    results = open_folder(tmp_path)
     still_open = sorted((row["name"], row["end_ns"] is None) for row in results.table("spans").to_pylist())
     assert still_open == [("Stuck", True), ("all_reduce", True), ("fine", False)]
     assert not results.complete

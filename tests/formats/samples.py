@@ -7,7 +7,9 @@ import pytest
 
 import metricsunits as mu
 from metricsunits.store.encoding import encode
-from metricsunits.store.journal import Journal
+from metricsunits.store.gaps import GapLog
+from metricsunits.store.journal.seats import Wish
+from metricsunits.store.journal.writing import Journal
 from metricsunits.store.results_pickle import write_results_pickle
 from metricsunits.store.rows import Group, Layout
 from metricsunits.store.writers import Ending
@@ -23,12 +25,12 @@ def saved(path, content):
 
 def record(folder, values, *, writer="local", attempt=None, pickled=True):
     """Add a finished writer with one scalar per value to a run folder."""
-    journal = Journal(folder, writer, attempt)
+    journal = Journal(folder, Wish(writer, is_peer=lambda other: other.attempt == attempt), {}, {}, GapLog())
     rows = [{"step": step, "name": "loss", "value": value} for step, value in enumerate(values)]
     journal.append(
         "Scalars", "scalars", encode(Layout("scalars"), [Group(writer, None, rows)], journal.attempt)
     )
-    journal.close(Ending.of(None))
+    journal.close(Ending.of(None), {})
     if pickled:
         write_results_pickle(mu.load(folder), folder / "results.pickle")
     return folder

@@ -17,7 +17,7 @@ from metricsunits.query.results import results_of
 def start(folder, **info):
     workflow = mu.Workflow()
     collector = mu.Collector(workflow)
-    workflow._node.session.recording.write_to(folder, info=info)
+    workflow._node.session.recording.write_to(folder, facts=info)
     return collector, workflow._node.session.recording
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,11 +12,11 @@ import pyarrow.compute as pc
 
 from metricsunits.query.attempts import current
 from metricsunits.query.grouping import groups
+from metricsunits.query.meanings import declared_roles, guessed_role
 from metricsunits.query.results import Results
+from metricsunits.store.schemas import Role
 
 _STEP_BITS = 36
-_GRADIENT = re.compile(r"(^|[._])(grads?|gradients?)([._]|$)", re.I)
-_OUTPUT = re.compile(r"(^|\.)outputs?(\.|\[|$)")
 
 
 class Tracks:
@@ -49,6 +48,10 @@ class Tracks:
             key: Track(self, key, slice(int(ends[at - 1]) if at else 0, int(ends[at])))
             for at, key in enumerate(found)
         }
+
+    @cached_property
+    def roles(self) -> dict[tuple[str | None, ...], Role]:
+        return declared_roles(self._results)
 
     def __iter__(self) -> Iterator[Track]:
         return iter(self._tracks.values())
@@ -121,13 +124,18 @@ class Track:
         """Numbers that order the rows of all slaves: by job where there are jobs, then by step."""
         return (self.job << _STEP_BITS) + self.step if self.table.has_jobs else self.step
 
+    @property
+    def attempt(self) -> np.ndarray:
+        """Each row's; 0 in a table that has only one."""
+        return (self.tick - self.step) >> _STEP_BITS
+
     @cached_property
     def kind(self) -> str:
-        """`gradient`, `output` or `weight`, by the attribute's name. A scalar is of the kind `scalar`."""
+        """`gradient`, `output` or `weight`, which a buffer is too. A scalar is of the kind `scalar`."""
         if len(self.key) < 3:
             return "scalar"
-        attr = self.key[2] or ""
-        return "gradient" if _GRADIENT.search(attr) else "output" if _OUTPUT.search(attr) else "weight"
+        role = self.table.roles.get(self.key) or guessed_role(self.key[2] or "")
+        return (Role.WEIGHT if role is Role.BUFFER else role).value
 
     def stored_order(self, row: int) -> int:
         """Orders the arrays of one kind in one step. Outputs are stored as computed; gradients arise last first."""

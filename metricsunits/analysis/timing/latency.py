@@ -50,7 +50,9 @@ class _Operation(NamedTuple):
 
 def _operations(results: Results) -> tuple[pa.Table, dict[str, _Operation]]:
     require_results(results)
-    spans = current(results, "spans", ["name", "slave", "job", "step", "start_ns", "end_ns"], encoded=True)
+    spans = current(
+        results, "spans", ["name", "slave", "job", "step", "start_ns", "end_ns"], encoded=True, pooled=True
+    )
     if not spans.num_rows:
         return spans, {}
     names, slaves = spans["name"].chunk(0), spans["slave"].chunk(0)

@@ -8,7 +8,7 @@ import numpy as np
 from metricsunits.analysis.timing import intervals
 from metricsunits.analysis.timing.intervals import Spans, extents, members
 from metricsunits.query.results import Results
-from metricsunits.store.schemas import MASTER_WAIT
+from metricsunits.store.schemas import MASTER_WAIT, PHASE, PHASE_WAIT
 
 _COLLECTIVE = re.compile(
     r"all[_ -]?(reduce|gather|to[_ -]?all)|reduce[_ -]?scatter|nccl|rccl|gloo|barrier|(^|[^a-z])(sync|comm)([^a-z]|$)",
@@ -34,6 +34,7 @@ class StepTimes:
     number: np.ndarray
     seconds: np.ndarray
     waited: np.ndarray | None  # For the loader; None where no wait was recorded.
+    batches: np.ndarray  # How many waits began in the step.
     first_batch: np.ndarray  # Whether the step holds the first wait of an attempt.
     collective: np.ndarray | None  # In all-reduce and the like; None where none was recorded.
     phases: dict[str, Phase]
@@ -56,7 +57,7 @@ def _with_roles(spans: Spans) -> Spans:
     is_wait = spans.has("kind", "wait") & ~spans.has("name", MASTER_WAIT)
     is_wait |= spans.derive("name", intervals.is_profiler_wait) & on_host
     is_collective = spans.derive("name", lambda name: bool(_COLLECTIVE.search(name)))
-    is_collective &= ~is_step & ~spans.has("kind", "load")
+    is_collective &= ~is_step & ~spans.has("kind", "load", PHASE, PHASE_WAIT)
     return spans.with_columns(
         step=np.where(spans["step"] >= 0, spans["step"], numbered),
         is_step=is_step,
@@ -94,6 +95,7 @@ def _of_slave(spans: Spans, mine: np.ndarray) -> StepTimes | None:
         number=number,
         seconds=(ends - begins) / 1e9 + _covered(spans, waits, since, begins),
         waited=_covered(spans, waits, since, ends) if len(waits) else None,
+        batches=np.diff(np.searchsorted(start[waits], np.stack([since, ends])), axis=0)[0],
         first_batch=first_batch,
         collective=_covered(spans, collectives, begins, ends) if len(collectives) else None,
         phases=_phases(spans, parts, begins, ends),

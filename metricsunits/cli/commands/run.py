@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import Texts
+from metricsunits.cli.common import Texts, repeated_option
 from metricsunits.cluster.protocol import Settings
 from metricsunits.errors import UsageError
 from metricsunits.views.text import printable
@@ -32,6 +32,8 @@ HeartbeatTimeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="Drop a slave that is silent for longer.")
 ]
 SnapshotInterval = Annotated[float, typer.Option(metavar="SECONDS", help="The time between snapshots.")]
+Name = Annotated[str | None, typer.Option(metavar="TEXT", help="The run's name.  [default: its folder's]")]
+Tags = Annotated[Texts, repeated_option("--tag", "TEXT", "A tag to find the run by")]
 KeyFile = Annotated[Path, typer.Option("--key", metavar="KEY", help="The file that keygen wrote.")]
 
 
@@ -68,15 +70,21 @@ def _execute(
     out: Path | None,
     resume: bool,
     settings: Settings,
+    name: str | None,
+    tags: Texts,
     make_transport: Callable[[], Any],
 ) -> None:
     from metricsunits.cluster.driver import Controls
     from metricsunits.cluster.running import Plan
     from metricsunits.cluster.shipping.source import WorkflowSource
-    from metricsunits.store.journal import default_folder
+    from metricsunits.recording.manifest import Manifest
+    from metricsunits.store.journal.layout import default_folder
     from metricsunits.views.terminal.progress import JobProgress
 
-    plan = Plan(WorkflowSource.of(file), _parameters(assignments), out or default_folder, resume, settings)
+    manifest = Manifest.of("run", name, None, tags)
+    plan = Plan(
+        WorkflowSource.of(file), _parameters(assignments), out or default_folder, resume, settings, manifest
+    )
     try:
         with JobProgress() as progress:
             controls = Controls(progress)
@@ -105,12 +113,16 @@ def run(
     job_timeout: JobTimeout = None,
     heartbeat_timeout: HeartbeatTimeout = Settings.heartbeat_timeout,
     snapshot_interval: SnapshotInterval = Settings.snapshot_interval,
+    name: Name = None,
+    tags: Tags = None,
 ) -> None:
     """Run a workflow: standalone, on local slaves or on Dask."""
     from metricsunits.cluster.running import choose_transport
 
     settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
-    _execute(file, assignments, out, resume, settings, lambda: choose_transport(slaves, dask, settings))
+    _execute(
+        file, assignments, out, resume, settings, name, tags, lambda: choose_transport(slaves, dask, settings)
+    )
 
 
 @app.command()
@@ -124,13 +136,15 @@ def master(
     job_timeout: JobTimeout = None,
     heartbeat_timeout: HeartbeatTimeout = Settings.heartbeat_timeout,
     snapshot_interval: SnapshotInterval = Settings.snapshot_interval,
+    name: Name = None,
+    tags: Tags = None,
 ) -> None:
     """Hand out a workflow's jobs to slaves on other hosts."""
     from metricsunits.cluster.transports.keys import Key
     from metricsunits.cluster.transports.listener import Listener
 
     settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
-    _execute(file, assignments, out, resume, settings, lambda: Listener(listen, Key(key)))
+    _execute(file, assignments, out, resume, settings, name, tags, lambda: Listener(listen, Key(key)))
 
 
 @app.command()

@@ -1,7 +1,8 @@
 """The rules of `diagnose`. Each module here is one, and is named as the rule is.
 
 It has `check(evidence, limits)`, which yields findings. It may have `Thresholds`, a frozen dataclass of numbers that
-`limits` is an instance of, and `ORDER`, its place among findings of one severity.
+`limits` is an instance of; `ORDER`, its place among findings of one severity; and `READS`, the tables in which a gap
+keeps it from counting as checked.
 """
 
 import pkgutil
@@ -18,10 +19,19 @@ class Rule(NamedTuple):
     name: str
     thresholds: type
     check: Callable[[Evidence, Any], Iterable[Finding]]
+    reads: tuple[str, ...]
 
 
 def all_rules() -> list[Rule]:
     modules = [import_module(each.name) for each in pkgutil.iter_modules(__path__, f"{__name__}.")]
     modules.sort(key=lambda module: getattr(module, "ORDER", 1000))
     none = make_dataclass("Thresholds", [])
-    return [Rule(rule_name(each.__name__), getattr(each, "Thresholds", none), each.check) for each in modules]
+    return [
+        Rule(
+            rule_name(each.__name__),
+            getattr(each, "Thresholds", none),
+            each.check,
+            getattr(each, "READS", ()),
+        )
+        for each in modules
+    ]

@@ -21,6 +21,7 @@ from metricsunits.diagnosis.signals import (
 )
 
 ORDER = 40
+READS = ("arrays", "scalars")
 
 
 @dataclass(frozen=True)

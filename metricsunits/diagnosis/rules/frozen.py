@@ -14,6 +14,7 @@ from metricsunits.diagnosis.signals import is_redundant
 from metricsunits.words import count
 
 ORDER = 20
+READS = ("arrays", "updates", "tensors")
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,41 @@
-"""`incomplete`: a run that did not stop cleanly, with each slave's last step and open span."""
+"""`incomplete`: a run that did not stop cleanly, with each slave's last step and open span, and rows that are lost."""
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from typing import Any
 
 import pyarrow.compute as pc
 
 from metricsunits.analysis.arrays.curves import natural
+from metricsunits.analysis.timing.silence import Silence, silences
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
 from metricsunits.query.attempts import current
-from metricsunits.store.writers import Status, WriterRecord, writers_in
+from metricsunits.query.gaps import gaps_in
+from metricsunits.store.gaps import Reason
+from metricsunits.store.history import counting
+from metricsunits.store.writers import Status, WriterRecord
 
 ORDER = 120
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    hang_seconds: float = 1.0  # A killed process had hung if it had got nowhere for this long,
+    hang_factor: float = 5.0  # and for this many times what the span, or else a step, usually takes.
+    stall_seconds: float = (
+        600.0  # A live run that has hung this long is a warning; from a twentieth of it, a note.
+    )
 
 
 class Outcome(Enum):
     FAILED = "failed"
     INTERRUPTED = "interrupted"
-    UNFINISHED = "killed or live"
+    KILLED = "killed"
+    UNFINISHED = "killed or live"  # A source without heartbeats cannot tell.
+    RUNNING = "running"
     DAMAGED = "damaged"
 
 
@@ -30,51 +45,93 @@ class RowsLost(Finding):
 
 
 @dataclass
+class RecorderFailed(Finding):
+    gaps: list[str]
+
+
+@dataclass
 class Incomplete(Finding):
     status: Outcome
     slaves: list[dict[str, Any]]  # Each one's last step, job and open span, the most suspect first.
+    hung_s: float | None = None
+    files: list[str] | None = None  # The damaged ones.
     _: KW_ONLY
-    first: WriterRecord | None  # The writer whose end came first.
+    first: WriterRecord | None = None  # The writer whose end came first.
+    hangs: dict[str | None, float] = field(default_factory=dict)  # The seconds, by slave.
+    moving: set[str | None] = field(default_factory=set)  # Those that are known not to have hung.
 
 
-def check(evidence: Evidence, limits: object) -> Iterator[Finding]:
-    results, writers = evidence.results, writers_in(evidence.results.meta)
-    if results.complete and not writers:
-        raise NotChecked("this source does not say how the run ended")
+def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
+    results, writers, gaps = evidence.results, evidence.writers, gaps_in(evidence.results)
     if lost := sum(each.rows_not_written for each in writers):
         yield RowsLost(lost)
-    if results.complete:
+    if failures := [gap["message"] for gap in gaps if gap["reason"] == Reason.FAILED]:
+        yield RecorderFailed(failures)
+    if results.complete and not writers:
+        raise NotChecked("this source does not say how the run ended")
+    standing = counting(writers)
+    unclean = sorted(
+        (each for each in standing if each.status is not Status.COMPLETE and not each.ending_unknown),
+        key=_blame,
+    )
+    damaged = [gap["what"] for gap in gaps if gap["reason"] in (Reason.MISSING, Reason.DAMAGED)]
+    if damaged or (writers and not unclean and not results.complete):
+        yield Incomplete(Outcome.DAMAGED, [], files=damaged)
+    if results.complete or (writers and not unclean):
         return
-    attempt = max((each.attempt or 0 for each in writers), default=0)
-    writers = [each for each in writers if each.attempt == attempt]
-    unclean = sorted((each for each in writers if each.status is not Status.COMPLETE), key=_blame)
+    found = _ending(evidence, unclean, len(standing), limits)
+    if found.status is not Outcome.RUNNING:
+        yield found
+        return
+    if (found.hung_s or 0) >= limits.stall_seconds / 20:
+        found.severity = "warning" if (found.hung_s or 0) >= limits.stall_seconds else "info"
+        yield found
+    raise NotChecked("the run is still going")
+
+
+def _ending(evidence: Evidence, unclean: list[WriterRecord], writers: int, limits: Thresholds) -> Incomplete:
     first = unclean[0] if unclean else None
-    outcome = Outcome[first.status.name] if first else Outcome.DAMAGED if writers else Outcome.UNFINISHED
+    outcome = Outcome[first.status.name] if first else Outcome.UNFINISHED
+    if first and first.status is Status.KILLED and first.alive is None:
+        outcome = Outcome.UNFINISHED
     names = [each.name for each in unclean if each.status is unclean[0].status]
     names = names[:1] if outcome is Outcome.FAILED else names
     # Only the master writes, whichever slave failed.
-    places = _by_suspicion(
-        evidence, attempt, [first.unit_failed_on] if first and first.unit_failed_on else names
+    culprits: list[str | None] = [first.unit_failed_on] if first and first.unit_failed_on else names
+    places = _by_suspicion(evidence, {each.attempt for each in unclean}, culprits)
+    quiet = silences(
+        evidence.results, [each for each in unclean if each.status in (Status.KILLED, Status.RUNNING)]
     )
-    yield Incomplete(
+    hangs = {slave: each.seconds for slave, each in quiet.items() if _is_hang(each, limits)}
+    return Incomplete(
         outcome,
         places,
+        max(hangs.values(), default=None),
         first=first,
+        hangs=hangs,
+        moving=quiet.keys() - hangs.keys(),
         severity="critical" if outcome is Outcome.FAILED else "warning",
         place={key: places[0][key] for key in ("slave", "step", "job")} if places else {},
-        where=Slaves(names if len(names) < len(writers) else []),
+        where=Slaves(names if len(names) < writers else []),
     )
+
+
+def _is_hang(silence: Silence, limits: Thresholds) -> bool:
+    return silence.seconds >= max(limits.hang_seconds, limits.hang_factor * silence.usual_seconds)
 
 
 def _blame(writer: WriterRecord) -> tuple[int, int]:
     """When one rank fails the launcher kills the others, and when one is killed the others fail."""
     own_fault = writer.status is Status.FAILED and not writer.lost_peer
-    return 0 if own_fault else 1 if writer.status is Status.UNFINISHED else 2, writer.stopped_ns or 0
+    others = {Status.KILLED: 1, Status.RUNNING: 3}
+    return 0 if own_fault else others.get(writer.status, 2), writer.stopped_ns or 0
 
 
-def _by_suspicion(evidence: Evidence, attempt: int, culprits: list[str | None]) -> list[dict[str, Any]]:
+def _by_suspicion(
+    evidence: Evidence, attempts: set[int | None], culprits: list[str | None]
+) -> list[dict[str, Any]]:
     """In a hang, the one to look at is elsewhere than the crowd, or behind it."""
-    slaves = _last_signs(evidence, attempt)
+    slaves = _last_signs(evidence, attempts)
     crowd = Counter(tuple(last.values()) for last in slaves.values())
 
     def suspicion(name: str | None) -> tuple[Any, ...]:
@@ -88,7 +145,7 @@ def _by_suspicion(evidence: Evidence, attempt: int, culprits: list[str | None]) 
     return [{"slave": name, **slaves[name]} for name in sorted(slaves, key=suspicion)]
 
 
-def _last_signs(evidence: Evidence, attempt: int) -> dict[str | None, dict[str, Any]]:
+def _last_signs(evidence: Evidence, attempts: set[int | None]) -> dict[str | None, dict[str, Any]]:
     """Each slave's last finished step and job, and its innermost span that never ended."""
     slaves: dict[str | None, dict[str, Any]] = {}
 
@@ -111,7 +168,7 @@ def _last_signs(evidence: Evidence, attempt: int) -> dict[str | None, dict[str, 
         counts = row["kind"] == "step" or slaves.get(row["slave"], {}).get("step") is None
         note(row["slave"], step=row["step_max"] if counts else None, job=row["job_max"])
     for span in spans.filter(is_open).sort_by("start_ns").to_pylist():
-        if span["attempt"] in (attempt, None):
+        if span["attempt"] in (attempts or {0}) | {None}:
             note(span["slave"])
             if span["kind"] != "load" and (span["kind"] != "step" or not slaves[span["slave"]]["open_span"]):
                 slaves[span["slave"]]["open_span"] = span["name"]

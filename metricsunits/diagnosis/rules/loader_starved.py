@@ -10,6 +10,7 @@ from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
 from metricsunits.words import count
 
 ORDER = 90
+READS = ("spans",)
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Starved(Finding):
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     starved, judged = [], 0
     for slave in evidence.step_times:
-        later = np.flatnonzero(~slave.first_batch)
+        # The few steps that took more batches than the others also held a validation pass.
+        later = np.flatnonzero(~slave.first_batch & (slave.batches <= max(np.median(slave.batches), 1)))
         if slave.waited is None or len(later) < limits.steps:
             continue
         judged += 1

@@ -11,6 +11,7 @@ from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
 from metricsunits.diagnosis.signals import is_redundant
 
 ORDER = 30
+READS = ("arrays", "updates")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from metricsunits.diagnosis.findings import Finding, NotChecked
 from metricsunits.words import count
 
 ORDER = 100
+READS = ("system",)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from metricsunits.diagnosis.evidence import Evidence, Updates, by_slave, change,
 from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
 
 ORDER = 10
+READS = ("arrays", "scalars")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from metricsunits.diagnosis.evidence import Evidence, change, norm
 from metricsunits.diagnosis.findings import Finding, NotChecked
 
 ORDER = 70
+READS = ("arrays",)
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,12 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     copies: dict[tuple[str, str], list[Track]] = {}
     for track in evidence.arrays if not evidence.arrays.has_jobs else ():
         facts = evidence.facts(track)
-        if track.kind == "weight" and facts.role != "buffer" and facts.placement != "sharded":
+        if (
+            track.kind == "weight"
+            and facts.role != "buffer"
+            and facts.placement != "sharded"
+            and track.slave not in evidence.bystanders
+        ):
             copies.setdefault(track.key[1:], []).append(track)
     shared = [
         tracks
@@ -79,7 +85,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     ]
     if not replicas:
         raise NotChecked("no array with checksums is replicated on two or more ranks")
-    partings = [parting for tracks in replicas if (parting := _parting(tracks))]
+    partings = [parting for tracks in replicas if (parting := _parting(evidence, tracks))]
     if not partings:
         return
     step = min(parting.step for parting in partings)
@@ -102,10 +108,11 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     )
 
 
-def _pairs(one: Track, other: Track) -> tuple[np.ndarray, np.ndarray]:
+def _pairs(evidence: Evidence, one: Track, other: Track) -> tuple[np.ndarray, np.ndarray]:
     """The steps at which both have a checksum, and whether those are equal."""
     twin = np.minimum(np.searchsorted(other.step, one.step), len(other) - 1) if len(other) else one.step
     both = (other.step[twin] == one.step) & one.known("checksum") & other.known("checksum")[twin]
+    both &= evidence.side_by_side(one, other, twin)
     return one.step[both], (one["checksum"] == other["checksum"][twin])[both]
 
 
@@ -125,9 +132,9 @@ def _history(evidence: Evidence, tracks: list[Track]) -> _History:
     return _History(int(moves), records, bool(one_sided))
 
 
-def _parting(tracks: list[Track]) -> _Parting | None:
+def _parting(evidence: Evidence, tracks: list[Track]) -> _Parting | None:
     longest = max(tracks, key=len)
-    compared = [_pairs(longest, track) for track in tracks if track is not longest]
+    compared = [_pairs(evidence, longest, track) for track in tracks if track is not longest]
     parted = [(steps, equal) for steps, equal in compared if not equal.all()]
     if not parted:
         return None

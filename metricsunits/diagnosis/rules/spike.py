@@ -19,6 +19,7 @@ from metricsunits.diagnosis.signals import (
 )
 
 ORDER = 60
+READS = ("arrays", "scalars")
 
 
 @dataclass(frozen=True)

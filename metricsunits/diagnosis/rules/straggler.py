@@ -18,6 +18,7 @@ from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked
 
 ORDER = 80
+READS = ("spans",)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,10 @@ class _Times(NamedTuple):
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     slaves = [
-        each for each in evidence.step_times if len(each.number) > (limits.steps if each.in_jobs else _FEWEST)
+        each
+        for each in evidence.step_times
+        if len(each.number) > (limits.steps if each.in_jobs else _FEWEST)
+        and each.slave not in evidence.bystanders
     ]
     if len(slaves) < 2:
         raise NotChecked("fewer than two slaves have timed enough steps or jobs")

@@ -12,6 +12,7 @@ from metricsunits.diagnosis.findings import Finding, Slaves
 from metricsunits.diagnosis.signals import level, loss_fell, need_records
 
 ORDER = 50
+READS = ("arrays",)
 
 
 @dataclass(frozen=True)

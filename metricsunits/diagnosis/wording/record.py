@@ -2,9 +2,9 @@
 
 from textwrap import shorten
 
-from metricsunits.diagnosis.rules.incomplete import Incomplete, Outcome, RowsLost
+from metricsunits.diagnosis.rules.incomplete import Incomplete, Outcome, RecorderFailed, RowsLost
 from metricsunits.diagnosis.wording.phrases import at, on, whom, words
-from metricsunits.words import count
+from metricsunits.words import count, duration, listing
 
 _OUTCOMES = {
     Outcome.FAILED: (
@@ -19,8 +19,17 @@ _OUTCOMES = {
         "The run was killed{where}, or is still running",
         "If it has ended, look for an out-of-memory kill or a time limit in the scheduler's log.",
     ),
-    Outcome.DAMAGED: ("Part of the record is damaged or missing", "Copy the run folder again, whole."),
+    Outcome.KILLED: (
+        "The run was killed{where}",
+        "Look for an out-of-memory kill, a preemption or a time limit in the scheduler's log.",
+    ),
+    Outcome.RUNNING: ("The run is alive, but gets nowhere", ""),
+    Outcome.DAMAGED: (
+        "Part of the record is damaged or missing{files}",
+        "If this is a copy, copy the run folder again, whole. The table gaps says which rows are lost.",
+    ),
 }
+_HANG = "Look at what it waited for there: a rank that never came, a lock, a disk or a loader's worker."
 
 
 @words.register
@@ -32,6 +41,26 @@ def _rows_lost(found: RowsLost) -> tuple[str, str]:
 
 
 @words.register
+def _recorder_failed(found: RecorderFailed) -> tuple[str, str]:
+    return (
+        f"Some rows are lost, because {listing(found.gaps)}",
+        "For an array that is too large to copy, exclude it or free some memory. Report any other cause.",
+    )
+
+
+def _then(found: Incomplete, slave: str | None, span: str | None) -> str:
+    """What a slave did after its last step."""
+    if slave in found.hangs:
+        # Ranks that wait for each other differ by a moment, which should not tell them apart.
+        own, longest = found.hangs[slave], found.hung_s or 0
+        length = duration(longest if own > 0.9 * longest else own, in_minutes=True)
+        return f" and then stayed in {span!r} for {length}" if span else f" and then did nothing for {length}"
+    if slave in found.moving and found.status is Outcome.KILLED:
+        return " and died suddenly" + (f", in {span!r}" if span else "")
+    return f" and {'was' if slave in found.moving else 'then stayed'} in {span!r}" if span else ""
+
+
+@words.register
 def _incomplete(found: Incomplete) -> tuple[str, str]:
     head, advice = _OUTCOMES[found.status]
     error = shorten((found.first and found.first.error) or "an error", 300, placeholder=" [cut]").rstrip(".")
@@ -40,8 +69,13 @@ def _incomplete(found: Incomplete) -> tuple[str, str]:
     alike: dict[str, list[str | None]] = {}
     for last in found.slaves:
         state = at(last, "got to").strip() or "finished no step"
-        state += f" and then stayed in {last['open_span']!r}" if last["open_span"] else ""
+        state += _then(found, last["slave"], last["open_span"])
         alike.setdefault(state, []).append(last["slave"])
     parts = [f"{whom(names) or 'it'} {state}" for state, names in alike.items()]
     parts[4:] = ["the figures list the rest"] if parts[4:] else []
-    return "; ".join([head.format(where=on(*found.where), error=error), *parts]), advice
+    where = on(*found.where) + " after it hung" * bool(found.hangs and found.status is Outcome.KILLED)
+    files = f": {listing(found.files)}" if found.files else ""
+    is_hang = found.hangs and found.status in (Outcome.KILLED, Outcome.RUNNING)
+    return "; ".join(
+        [head.format(where=where, error=error, files=files), *parts]
+    ), _HANG if is_hang else advice

@@ -17,6 +17,7 @@ from metricsunits.errors import UsageError
 from metricsunits.formats.exports import Plan, Request, Window
 from metricsunits.formats.readers.chrome_trace import IMPLIED, OURS, VERSION
 from metricsunits.query.results import Results, select
+from metricsunits.store.schemas import RUN
 
 FORMATS = ["chrome-trace"]
 ORDER = 1  # Messages name the formats of tables and curves first.
@@ -100,6 +101,9 @@ def _events(spans: pa.Table, origin: int) -> Iterator[list[str]]:
 
 def _spans(results: Results, window: Window) -> pa.Table:
     spans = select(results, "spans")
+    if results.parts:  # Or two runs' spans would share a lane.
+        named = pc.binary_join_element_wise(spans[RUN], spans["slave"].fill_null("local"), "/")
+        spans = spans.set_column(spans.column_names.index("slave"), "slave", named)
     spans = spans.filter(pc.is_valid(spans["start_ns"]))
     if not len(spans):
         raise UsageError("there are no spans to export; a Timeline collector records them")

@@ -13,8 +13,10 @@ from metricsunits.formats.readers import File
 from metricsunits.formats.reading import Invalid, checked, shown, table_of
 from metricsunits.formats.safe_pickle import Budget, Packed
 from metricsunits.query.results import Results, select
+from metricsunits.store.history import counting
 from metricsunits.store.results_pickle import FORMAT, VERSION
 from metricsunits.store.schemas import columns_of
+from metricsunits.store.writers import Status, writers_in
 
 ORDER = -1  # Before VELES's reader, which takes every other pickle.
 
@@ -135,7 +137,9 @@ def read(file: File) -> Results:
             tables[name] = _table(name, given, budget)
         except Invalid as error:
             raise Invalid(f"table {shown(name)}: {error}") from error
-    complete = meta.pop("complete", True) is not False
+    # Release 0.1 called a run complete if its last writer was, though another beside it had failed.
+    failed = any(each.status is Status.FAILED for each in counting(writers_in(meta)))
+    complete = meta.pop("complete", True) is not False and not failed
     return Results(tables, meta=meta, complete=complete)
 
 

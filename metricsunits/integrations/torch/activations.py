@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
-from metricsunits.errors import UsageError
 from metricsunits.integrations.torch.placement import local_part
 from metricsunits.kernels.forms import Unmeasurable, check_spread
 from metricsunits.loop.selection import ROOT_UNIT, Selection, spellings
-from metricsunits.recording.arrays import ArrayRecorder
+from metricsunits.recording.arrays import ArrayRecorder, gap_of
 from metricsunits.recording.recording import Recording
+from metricsunits.store.gaps import Gap, Reason
+from metricsunits.store.schemas import Role
 
 # Results that may wait on a device for the end of a step, as in a long evaluation. Then they are fetched.
 _MOST_WAITING = 4096
@@ -64,11 +65,14 @@ class Activations:
         return all_names
 
     def _warn_of_compiled(self, unit: str) -> None:
-        self._guard.warn("compiled", f"{unit} is compiled, and outputs within compiled code are not recorded")
+        message = f"{unit} is compiled, and outputs within compiled code are not recorded"
+        if self._guard.count(Gap(f"outputs within {unit}", Reason.UNSEEN, message, "arrays")):
+            self._guard.warn("compiled", message)
 
     def _recorder_for(self, unit: str) -> Callable[[Any], None]:
         recorder = ArrayRecorder(self._recording, self._recording.outbox("activations"))
         transfer, names = self._recording.transfer, ((unit, "output"),)
+        self._recording.declare(Role.OUTPUT, names)
 
         def record(step: int, output: Any) -> None:
             tensor = _first_tensor(output)
@@ -80,7 +84,7 @@ class Activations:
             try:
                 check_spread(tensor)
             except Unmeasurable as why:
-                raise UsageError(f"{unit}.output {why}") from None
+                return self._guard.report(gap_of(f"{unit}.output", why))
             with self._lock:
                 remote = transfer.backends.on_device(tensor)
                 if transfer.waiting and (not remote or len(transfer.waiting) >= _MOST_WAITING):
@@ -88,9 +92,11 @@ class Activations:
                 recorder.measure(step, names, (tensor,), on_host=not remote)
 
         def on_output(output: Any) -> None:
+            if self._recording.phases.current() is not None:
+                return
             # Checkpointing runs modules again within the backward pass, which is then the current task.
             if (step := self._due()) is not None and torch._C._current_graph_task_id() < 0:
-                self._guard.call("activations", record, step, output)
+                self._guard.call("activations", "arrays", record, step, output)
 
         return on_output
 

@@ -26,6 +26,7 @@ class TorchAdapter(Adapter):
         self._gradients = Gradients(watched.recording)
         self._activations = Activations(watched.recording, self._due)
         self._optimizers: Optimizers | None = None
+        self._parameters: set[int] = set()  # The ids of those whose gradients are recorded.
         self._is_whole = False  # Whether there is an inventory, and no parameter in it is lazy.
 
     @classmethod
@@ -56,7 +57,7 @@ class TorchAdapter(Adapter):
     def survey(self, modules: list[tuple[str, Any]], paths: list[str], values: list[Any]) -> dict[int, Any]:
         self._is_whole = True
         if self._optimizers:
-            self.optimized = set[int]().union(*self._optimizers.survey())
+            self.optimized = set[int]().union(*self._optimizers.survey().values())
         return self._placements.survey([module for _, module in modules], paths, values)
 
     def describe(self, value: Any) -> Description | None:
@@ -76,12 +77,13 @@ class TorchAdapter(Adapter):
         return local_part(value)
 
     def follow(self, modules: list[tuple[str, Any]], parameters: dict[Name, Any], plain: bool) -> None:
-        self._gradients.assign(parameters, self._optimizers.members if self._optimizers else [], plain)
+        self._gradients.assign(parameters, self._optimizers.members if self._optimizers else {}, plain)
+        self._parameters = set(map(id, parameters.values()))
         if self.watched.activations:
             self.output_names = self._activations.attach(modules, self.watched.selection)
 
     def hook_into(self, optimizers: Sequence[Any]) -> None:
-        self._optimizers = Optimizers(optimizers, self._on_update, self.watched.recording)
+        self._optimizers = Optimizers(optimizers, self._on_update, self._is_watched, self.watched.recording)
 
     def is_outdated(self, *, first_step: bool = False) -> bool:
         if first_step:  # The model may have been wrapped after `watch`.
@@ -93,20 +95,23 @@ class TorchAdapter(Adapter):
         recording = self.watched.recording
         return recording.step if self.watched.cadence.records(recording.step) and recording.active else None
 
-    def _on_update(self, number: int, scale: Any, rest_scale: Any, unless: Any) -> None:
+    def _is_watched(self, parameter: Any) -> bool:
+        return id(parameter) in self._parameters
+
+    def _on_update(self, key: int, scale: Any, rest_scale: Any, unless: Any) -> None:
+        self.watched.cadence.update(self.watched.recording.step)
         if (step := self._due()) is None:
             return
         if not self._is_whole or self.watched.cadence.every > 1 or self.is_outdated():
             self.watched.refresh()
-        self._gradients.of_optimizer[number].read(step, scale, unless)
-        self._gradients.rest.read(step, rest_scale, unless)
+        self._gradients.read(step, key, scale, rest_scale, unless)
 
     def close_step(self, step: int) -> None:
         call, record = self.watched.recording.guard.call, self.watched.cadence.records(step)
         if self._optimizers:
-            call("updates", self._optimizers.close_step, step, record)
+            call("updates", "updates", self._optimizers.close_step, step, record)
         elif record:
-            call("gradients", self._gradients.rest.read, step)
+            self._gradients.read(step)
 
     def detach(self) -> None:
         self._activations.attach([], self.watched.selection)

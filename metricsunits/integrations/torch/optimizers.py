@@ -1,9 +1,12 @@
 """Hooks on the optimizers, and the table `updates`."""
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from metricsunits.errors import UsageError
 from metricsunits.integrations.torch.scalers import Scalers
@@ -22,75 +25,121 @@ def _unwrapped(given: Any) -> Any:
 
 
 class Optimizers:
-    """Calls `on_update(number, scale, rest_scale, unless)` when an optimizer's gradients are final.
+    """Calls `on_update(key, scale, rest_scale, unless)` when the gradients of the optimizer with that id are final.
 
     Its own gradients are still multiplied by `scale` and all others by `rest_scale`, where not None; the
-    update happens `unless` that is nonzero.
+    update happens `unless` that is nonzero. An optimizer that was not given is taken on when it first steps, if
+    `is_watched` says so of one of its parameters. It replaces those that share a parameter with it and lie idle.
     """
 
     def __init__(
-        self, given: Sequence[Any], on_update: Callable[[int, Any, Any, Any], None], recording: Recording
+        self,
+        given: Sequence[Any],
+        on_update: Callable[[int, Any, Any, Any], None],
+        is_watched: Callable[[Any], bool],
+        recording: Recording,
     ) -> None:
-        self._optimizers = optimizers = list({id(each): each for each in map(_unwrapped, given)}.values())
-        self._on_update, self._transfer, self._guard = on_update, recording.transfer, recording.guard
-        self.members: list[set[int]] = []  # The ids of each optimizer's parameters.
-        self._scalers = Scalers(optimizers)
+        optimizers = list(map(_unwrapped, given))
+        self._on_update, self._is_watched = on_update, is_watched
+        self._transfer, self._guard = recording.transfer, recording.guard
+        self.members: dict[int, set[int]] = {}  # By each optimizer's id, those of its parameters.
+        self._optimizers: dict[int, Any] = {}
+        self._handles: dict[int, list[Any]] = {}
+        # Weak, so that the state of one that the training has dropped is freed.
+        self._strangers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._replaced: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._scalers = Scalers(self._optimizers.keys())
         self._overflows: dict[int, Any] = {}  # By id of each optimizer that ran: what a fused one was told.
         self._rates: dict[int, list[Any]] = {}  # A scheduler may have moved on by the end of the step.
-        self._sizes: list[int] = []
+        self._last_to_step: set[int] = set()
+        self._sizes: list[tuple[int, int]] = []
         self._rows = recording.outbox("facts").queue(Layout("updates"))
-        self._before = [one.register_step_pre_hook(self._hook(at)) for at, one in enumerate(optimizers)]
-        self._after: dict[int, Any] = {}
+        for optimizer in optimizers:
+            self._take_on(optimizer)
+        self._on_any_step = register_optimizer_step_pre_hook(self._hook_for_any())
 
-    def _hook(self, number: int) -> Callable[..., None]:
+    def _take_on(self, optimizer: Any) -> None:
         """With a closure, gradients are made within the step. Only then is there a hook after it too."""
-        call = self._guard.call
+        call, key = self._guard.call, id(optimizer)
 
         def after(optimizer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
             if _has_closure(arguments, named):
-                call("gradients", self._update, number)
+                call("gradients", "arrays", self._update, optimizer)
 
         def before(optimizer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
             if not _has_closure(arguments, named):
-                call("gradients", self._update, number)
-            elif number not in self._after:
-                self._after[number] = optimizer.register_step_post_hook(torch.compiler.disable(after))
+                call("gradients", "arrays", self._update, optimizer)
+            elif len(handles) == 1:
+                handles.append(optimizer.register_step_post_hook(torch.compiler.disable(after)))
 
-        return torch.compiler.disable(before)
+        if key not in self._optimizers:
+            handles = [optimizer.register_step_pre_hook(torch.compiler.disable(before))]
+            self._optimizers[key], self._handles[key] = optimizer, handles
 
-    def _update(self, number: int) -> None:
-        optimizer = self._optimizers[number]
+    def _hook_for_any(self) -> Callable[..., None]:
+        """It runs before an optimizer's own hooks, so one that it adds still sees this step."""
+
+        def before(optimizer: Any, arguments: object, named: object) -> None:
+            if not torch.compiler.is_compiling() and id(optimizer) not in self._optimizers:
+                self._guard.call("a new optimizer", "arrays", self._meet, optimizer)
+
+        return before
+
+    def _meet(self, optimizer: Any) -> None:
+        key = id(optimizer)
+        if key in self._strangers:
+            return
+        if not any(map(self._is_watched, _parameters_of(optimizer))):
+            self._strangers[key] = optimizer
+            return
+        own = set(map(id, _parameters_of(optimizer)))
+        # One that comes back takes turns with its successor, so from then on neither gives way.
+        for other in [] if key in self._replaced else list(self._optimizers.values()):
+            is_idle = id(other) not in self._overflows and id(other) not in self._replaced
+            if is_idle and not own.isdisjoint(map(id, _parameters_of(other))):
+                self._replaced[id(other)] = other
+                self._let_go(id(other))
+        self._take_on(optimizer)
+
+    def _let_go(self, key: int) -> None:
+        del self._optimizers[key]
+        for handle in self._handles.pop(key):
+            handle.remove()
+
+    def _update(self, optimizer: Any) -> None:
         # A fused optimizer unscales for itself, and is called even when it is to do nothing.
         overflow = getattr(optimizer, "found_inf", None)
         self._overflows[id(optimizer)] = overflow
         self._rates[id(optimizer)] = _rates_of(optimizer)
         self._on_update(
-            number, getattr(optimizer, "grad_scale", None), self._scalers.calling_scale(), overflow
+            id(optimizer), getattr(optimizer, "grad_scale", None), self._scalers.calling_scale(), overflow
         )
 
-    def survey(self) -> list[set[int]]:
+    def survey(self) -> dict[int, set[int]]:
         self._sizes = self._group_sizes()
-        self.members = [
-            {id(each) for group in one.param_groups for each in group["params"]} for one in self._optimizers
-        ]
+        self.members = {key: set(map(id, _parameters_of(one))) for key, one in self._optimizers.items()}
         return self.members
 
     def changed(self) -> bool:
-        """Whether parameters were added or removed since `survey`."""
+        """Whether optimizers or parameters were added or removed since `survey`."""
         return self._group_sizes() != self._sizes
 
-    def _group_sizes(self) -> list[int]:
-        return [len(group["params"]) for optimizer in self._optimizers for group in optimizer.param_groups]
+    def _group_sizes(self) -> list[tuple[int, int]]:
+        return [
+            (key, len(group["params"])) for key, one in self._optimizers.items() for group in one.param_groups
+        ]
 
     def close_step(self, step: int, record: bool) -> None:
         overflows, rates = self._overflows, self._rates
         self._overflows, self._rates = {}, {}
+        self._last_to_step = set(rates) or self._last_to_step
         withheld, scale = self._scalers.close_step(overflows.keys())
         if not record:
             return
-        values = [scale, *overflows.values()]
-        for optimizer in self._optimizers:
-            values += rates.get(id(optimizer)) or _rates_of(optimizer)
+        if not rates:  # The rates in force, of those that are in use.
+            in_use = self._last_to_step & self._optimizers.keys() or self._optimizers
+            rates = {key: _rates_of(self._optimizers[key]) for key in in_use}
+        values = [scale, *overflows.values(), *chain.from_iterable(rates.values())]
         self._transfer.with_numbers(values, self._add_row, step, withheld, len(overflows))
 
     def _add_row(self, step: int, withheld: bool, ran: int, numbers: list[Any]) -> None:
@@ -100,8 +149,13 @@ class Optimizers:
         self._rows.append({**row, "lr": lr, "loss_scale": None if scale is None else float(scale)})
 
     def detach(self) -> None:
-        for handle in (*self._before, *self._after.values()):
-            handle.remove()
+        self._on_any_step.remove()
+        for key in list(self._optimizers):
+            self._let_go(key)
+
+
+def _parameters_of(optimizer: Any) -> Iterator[Any]:
+    return (each for group in optimizer.param_groups for each in group["params"])
 
 
 def _has_closure(arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:

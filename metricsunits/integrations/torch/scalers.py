@@ -50,8 +50,9 @@ def _stepped(states: dict[int, Any]) -> set[int]:
 
 
 class Scalers:
-    def __init__(self, optimizers: list[Any]) -> None:
-        self._identities = set(map(id, optimizers))
+    def __init__(self, optimizers: Set[int]) -> None:
+        """`optimizers` is a live view of their ids."""
+        self._identities = optimizers
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
         self._find_new()
         self._may_search = True  # Once, for a scaler made after `watch`, and again whenever ours is gone.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricsunits.kernels import forms
-from metricsunits.kernels.forms import ITEMSIZES, Form, Unmeasurable
+from metricsunits.kernels.forms import ITEMSIZES, Form
 from metricsunits.kernels.meter import Baseline
 from metricsunits.kernels.native.machine_code import address_of
 from metricsunits.kernels.native.records import LINE, SOURCE, TASK
@@ -101,9 +101,8 @@ class Sources:
             try:
                 temporaries.append(forms.readable(value))
                 self._describe(index, temporaries[-1], kind)
-            except Unmeasurable as error:
-                error.index = index
-                raise
+            except Exception as error:
+                raise forms.blamed_on(index, error) from error.__cause__
         return temporaries
 
     def _describe(self, index: int, value: Any, kind: type) -> None:

@@ -1,6 +1,7 @@
 """`NumpyMeter`: each piece of an array is widened to float64, and the pieces' totals are merged."""
 
 import ctypes
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -26,10 +27,13 @@ class NumpyMeter(Meter):
     def measure(self, names: Names, values: Sequence[Any], wanted: bool = True) -> Measured:
         found = forms.each_of(names, values, _readable)
         self._baselines = {name: old for name, old in self._baselines.items() if found.get(name)}
+        fresh = forms.each_of(names, [(name, found[name]) for name in names], self._new_baseline)
         parts, owners = [], []
         for place, name in enumerate(names):
             if found[name]:
-                own = self._measure(name, *found[name], wanted=wanted)
+                if fresh[name]:
+                    self._baselines[name] = fresh[name]
+                own = self._measure(name, *found[name], wanted=wanted and not fresh[name])
                 parts += own
                 owners += [place] * len(own)
         records = merged(
@@ -37,12 +41,18 @@ class NumpyMeter(Meter):
         )
         return Measured.of(records)
 
+    def _new_baseline(self, named: tuple[Hashable, tuple[Any, forms.Form] | None]) -> Baseline | None:
+        """Room for the copy of an array that has none of its form yet."""
+        name, found = named
+        if not (found and self.keeps_copies):
+            return None
+        form, old = found[1], self._baselines.get(name)
+        size = math.prod(form.shape) * forms.ITEMSIZES[form.dtype]
+        return None if old and old[:2] == form[:2] else Baseline(*form[:2], np.empty(size, np.uint8))
+
     def _measure(self, name: Hashable, value: Any, form: forms.Form, *, wanted: bool) -> list[Any]:
         """The totals of each piece, and none for a first sight. The copy is refreshed on the way."""
         array, baseline = _as_ndarray(value, form), self._baselines.get(name)
-        if self.keeps_copies and (baseline is None or baseline[:2] != form[:2]):
-            baseline = self._baselines[name] = Baseline(*form[:2], np.empty(array.nbytes, np.uint8))
-            wanted = False
         elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
         parts = []
         for start in range(0, array.size, PIECE):

@@ -13,6 +13,8 @@ from metricsunits.recording.system import probes
 from metricsunits.recording.system.cgroups import ContainerCpu, ContainerMemory
 from metricsunits.recording.system.once_per_host import HostClaims, SampleOutbox
 from metricsunits.recording.system.sampler import ROWS, Sampler
+from metricsunits.store.gaps import GAPS, Gap, Reason
+from metricsunits.store.rows import Layout
 
 # The kernel counts a core's time in ticks of 10 ms, so a shorter window would give no figure or a wild one.
 SHORTEST_SECONDS = 0.05
@@ -21,15 +23,25 @@ _START_PATIENCE_SECONDS = 0.5
 _STOP_PATIENCE_SECONDS = 2.0
 
 
+class GapRows(Layout):
+    streamed = True
+
+
 class SystemRecorder(Recorder):
     outbox: SampleOutbox
 
     def __init__(self, recording: Recording, outbox: SampleOutbox, warn: Callable[[str], None]) -> None:
         super().__init__(recording, outbox)
-        self._warn = warn
+        self._say = warn
         self._tickers: list[Ticker] = []
         self._claims = HostClaims()
         self._pid: int | None = None  # Of the process that is sampling.
+
+    def _warn(self, message: str) -> None:
+        """The gap travels as a row, since a slave has no journal of its own."""
+        self._say(f"{message}; the run goes on")
+        gap = Gap("system samples", Reason.UNSEEN, message, "system")
+        self.outbox.queue(GapRows(GAPS)).append(gap._asdict())
 
     def _probe_groups(self) -> list[list[probes.Probe]]:
         """A thread each, so that a driver that hangs stalls only the GPUs' rows."""
@@ -53,7 +65,7 @@ class SystemRecorder(Recorder):
             # The baseline should precede the work, or a short run would be measured after its end.
             self._tickers[0].started.wait(_START_PATIENCE_SECONDS)
         except Exception as error:  # Such as a limit on threads.
-            self._warn(f"cannot start sampling ({first_line(error)}); the run goes on")
+            self._warn(f"cannot start sampling ({first_line(error)})")
 
     def _start_sampling(self, group: list[probes.Probe], interval: float) -> Ticker:
         clock = self.recording.clock

@@ -77,7 +77,7 @@ class Sampler:
             except Exception as error:
                 if probe not in self._failed:
                     self._failed.add(probe)
-                    self._warn(f"cannot sample {probe.what} ({first_line(error)}); the run goes on")
+                    self._warn(f"cannot sample {probe.what} ({first_line(error)})")
         return [self._packed(subject, rows, start_ns) for subject, rows in found.items() if rows]
 
     def _packed(self, subject: str | None, rows: list[Row], start_ns: int) -> Sample:

@@ -7,7 +7,7 @@ from metricsunits.diagnosis.wording.phrases import at, on, times
 from metricsunits.views.text import say
 from metricsunits.words import count, duration, listing
 
-_MOST_LINES = 10
+_MOST_LINES, _MOST_SETTINGS = 10, 30
 
 
 def _values(difference: Mapping[str, Any]) -> str:
@@ -21,6 +21,15 @@ def _values(difference: Mapping[str, Any]) -> str:
 
 
 def print_diff(figures: Mapping[str, Any]) -> None:
+    if settings := figures["settings"]:
+        say("Settings that differ, from the good run to the bad one:", "bold")
+        for each in settings[:_MOST_SETTINGS]:
+            before, after = (
+                "unset" if each[key] is None else f"{each[key]!r:.100}" for key in ("good", "bad")
+            )
+            say(f"  {each['name'].removeprefix('config.')}: {before} -> {after}")
+        if more := len(settings[_MOST_SETTINGS:]):
+            say(f"  and {more:,} more, which --json lists")
     compared, first = figures["compared"], figures["first_difference"]
     values = [count(compared[kind], kind[:-1]) for kind in ("arrays", "scalars") if compared[kind]]
     if first:

@@ -13,8 +13,10 @@ from metricsunits.analysis.arrays.curves import MEANINGS, natural
 from metricsunits.analysis.arrays.trends import notability
 from metricsunits.analysis.summary import LEADING, summary
 from metricsunits.diagnosis.diagnose import diagnose
-from metricsunits.query.results import Results
-from metricsunits.views.terminal.findings import print_findings
+from metricsunits.query.results import Results, runs_in
+from metricsunits.store.history import counting
+from metricsunits.store.writers import writers_in
+from metricsunits.views.terminal.findings import gap_lines, print_findings
 from metricsunits.views.text import console, printable
 from metricsunits.words import count, duration
 
@@ -28,9 +30,14 @@ def print_summary(
     results: Results, *, arrays: Iterable[str] | None = None, most: int | None = MOST_ROWS
 ) -> None:
     """Print the state of a run, its arrays and scalars (`most` to a table), and its findings."""
-    figures = summary(results, arrays=arrays)
     out = console()
-    for line in _head(figures):
+    for number, (name, run) in enumerate(runs_in(results).items()):
+        out.print(Text("\n" * bool(number) + printable(name), "bold underline"))
+        print_summary(run, arrays=arrays, most=most)
+    if results.parts:
+        return
+    figures = summary(results, arrays=arrays)
+    for line in _head(figures, state(results)):
         out.print(line)
     for statistic in LEADING:
         rows = [each for each in figures["arrays"] if (each["statistic"] or LEADING[-1]) == statistic]
@@ -39,27 +46,33 @@ def print_summary(
         rows = [each for each in figures["scalars"] if each["axis"] == axis]
         _table(out, "Scalars", rows, ("last", "lowest", "highest"), most)
     out.print()
-    print_findings(diagnose(results), reasons=False)
+    print_findings(diagnose(results), brief=True)
 
 
-def state(figures: _Figures) -> str:
+def state(results: Results) -> str:
     """One word for how the run ended."""
-    if figures["complete"]:
+    if results.complete:
         return "complete"
-    status = figures["attempts"][-1]["status"] if figures["attempts"] else None
-    return status if status in ("failed", "interrupted") else "incomplete"
+    writers = counting(writers_in(results.meta))
+    # Without a heartbeat a kill looks like a live run, and damage is no ending of any writer's.
+    known = any(
+        each.status == results.status and (each.alive is not None or each.stopped_ns) for each in writers
+    )
+    return results.status if known else "incomplete"
 
 
 def remarks(figures: _Figures) -> list[str]:
     """What the reader must know before trusting the figures."""
-    lost = figures["rows_not_written"]
-    return [*([f"{count(lost, 'row')} could not be written."] if lost else []), *figures["notes"]]
+    lost, told = figures["rows_not_written"], {gap["message"] for gap in figures["gaps"]}
+    notes = [note for note in figures["notes"] if note not in told]
+    return [*([f"{count(lost, 'row')} could not be written."] if lost else []), *notes, *figures["caveats"]]
 
 
-def _head(figures: _Figures) -> list[Text]:
+def _head(figures: _Figures, word: str) -> list[Text]:
     slaves, attempts = sorted(figures["slaves"], key=natural), figures["attempts"]
-    word = state(figures)
-    line = Text.assemble("Run ", (word, "bold green" if word == "complete" else "bold red"))
+    line = Text.assemble(
+        "Run ", (word, {"complete": "bold green", "running": "bold cyan"}.get(word, "bold red"))
+    )
     if word == "incomplete":
         line.append(" (still running, killed or cut short)")
     if attempts and attempts[-1]["seconds"] is not None:
@@ -74,7 +87,10 @@ def _head(figures: _Figures) -> list[Text]:
     lines.append(Text(printable(f"Rows: {rows or 'none'}")))
     if figures["error"]:
         lines.append(Text(f"Error: {printable(figures['error'].rstrip(), lines=True)}", "red"))
-    return lines + [Text(f"Note: {printable(note)}", "yellow") for note in remarks(figures)]
+    notes = [f"Note: {note}" for note in remarks(figures)] + [
+        f"Gap: {line}" for line in gap_lines(figures["gaps"])
+    ]
+    return lines + [Text(printable(note), "yellow") for note in notes]
 
 
 def sparkline(trend: Sequence[float | None]) -> str:

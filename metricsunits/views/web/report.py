@@ -22,6 +22,7 @@ from metricsunits.query.results import Results, require_results
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.views import colours
 from metricsunits.views.terminal import summary
+from metricsunits.views.terminal.findings import gap_lines
 from metricsunits.views.text import printable
 from metricsunits.views.web import evidence, timing
 from metricsunits.views.web.packing import compressed, pack
@@ -57,6 +58,7 @@ def report(
     diagnosis = diagnose(results)
     gc.collect()  # The rules' tracks refer to their table and it to them, and they hold whole columns.
     findings = [*diagnosis["findings"], *map(_slow_operation, latency["slow"] if latency else [])]
+    findings = [_on_page(finding) for finding in findings]
     findings.sort(key=lambda finding: finding["severity"] == "info")
     data, sections = _contents(results, chosen, findings[:_MOST_FINDINGS], latency)
     held = {each["name"] for packed in data["arrays"] for each in packed["statistics"]}
@@ -67,7 +69,8 @@ def report(
         data,
         title=title,
         run=run,
-        state=summary.state(run),
+        state=summary.state(results),
+        gaps=gap_lines(run["gaps"], _MOST_FINDINGS),
         remarks=summary.remarks(run),
         tiles=_tiles(run, data),
         findings=findings[:_MOST_FINDINGS],
@@ -84,6 +87,14 @@ def check_target(path: str | os.PathLike[str]) -> None:
     if not os.fspath(path).lower().endswith((".html", ".htm")):
         raise UsageError(f"{path}: a report's name must end in .html")
     check_writable(path)
+
+
+def _on_page(finding: dict[str, Any]) -> dict[str, Any]:
+    """Of several runs, the page shows each slave under its run's name."""
+    if "run" not in finding:
+        return finding
+    run, slave = finding["run"], finding["slave"]
+    return finding | {"message": f"{run}: {finding['message']}", "slave": slave and f"{run}/{slave}"}
 
 
 def _slow_operation(slow: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,6 +149,8 @@ def _tiles(run: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, str]:
         first, last = (each // packed["ticks"] for each in (packed["buckets"]["start"], packed["end"]))
         tiles[f"{packed['axis'].title()}s"] = f"{first:,} to {last:,}"
     tiles["Rows"] = f"{sum(run['rows'].values()):,}"
+    if "runs" in run:
+        return {"Runs": f"{len(run['runs']):,}", **tiles}
     if len(run["attempts"]) > 1:
         tiles["Attempts"] = f"{len(run['attempts']):,}"
     for last in run["attempts"][-1:]:

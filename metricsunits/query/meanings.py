@@ -1,0 +1,50 @@
+"""What a series is: as the recorder declared, or else as the whole words of its name suggest."""
+
+import re
+from itertools import pairwise
+
+from metricsunits.query.attempts import current
+from metricsunits.query.results import Results
+from metricsunits.store.schemas import ROLES, Role
+from metricsunits.words import words_in
+
+_LOSS = re.compile(r"(train|val|valid|test|eval|total|avg|mean)?loss(es)?|nll|mse|cost|objective|residual")
+# After `loss`, these make it something about the loss.
+_ABOUT = {"scale", "scaler", "scaling", "weight", "weights", "coef", "coeff", "coefficient", "count", "time"}
+_CLOCKED = {"time", "runtime", "walltime", "sec", "secs", "seconds", "elapsed", "duration", "latency"}
+_CLOCKED |= {"throughput", "speed", "eta", "mfu"}
+_GRADIENT = {"grad", "grads", "gradient", "gradients"}
+_OUTPUT = re.compile(r"(^|\.)outputs?(\.|\[|$)")
+
+
+def declared_roles(results: Results) -> dict[tuple[str | None, ...], Role]:
+    """By slave, unit and attribute."""
+    rows = current(results, ROLES, ["slave", "unit", "attr", "role"]).to_pylist()
+    return {
+        (row["slave"], row["unit"], row["attr"]): Role(row["role"])
+        for row in rows
+        if row["role"] in list(Role)
+    }
+
+
+def guessed_role(attr: str) -> Role:
+    if _GRADIENT.intersection(words_in(attr)):
+        return Role.GRADIENT
+    return Role.OUTPUT if _OUTPUT.search(attr) else Role.WEIGHT
+
+
+def names_a_loss(name: str) -> bool:
+    """`weighted_loss` does, and `loss_weight` and `gloss_count` do not."""
+    words = words_in(name)
+    places = [at for at, word in enumerate(words) if _LOSS.fullmatch(word)]
+    return bool(places) and _ABOUT.isdisjoint(words[places[-1] :])
+
+
+def names_a_time(name: str) -> bool:
+    """Or a rate in time. `step_ms` and `tokens/s` do, and `ms_ssim` and `loss_per_sample` do not."""
+    words = words_in(name.replace("/s", " per s") if name.endswith("/s") else name)
+    return not _CLOCKED.isdisjoint(words) or any(
+        (word == "per" and after in ("s", "second", "minute", "hour"))
+        or (word == "ms" and after in ("", "per"))
+        for word, after in pairwise([*words, ""])
+    )
