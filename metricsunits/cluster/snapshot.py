@@ -136,14 +136,16 @@ class Snapshot:
             with io.BytesIO(data) as file:
                 header = json.loads(file.readline())
                 had_a_seal = header.get("version") == VERSION or b"crc32 " in data[-_SEAL_BYTES:]
-                if had_a_seal and not is_sealed:
-                    raise FormatError(
-                        f"{path}: cannot read this snapshot: it is damaged, and fails its checksum"
-                    )
                 if header["format"] != FORMAT or header["version"] > VERSION:
                     raise FormatError(
                         f"{path}: snapshot format version {header['version']} is newer than this release "
                         f"reads ({VERSION}); upgrade metricsunits"
+                        + ", unless it is damaged"
+                        * (not is_sealed)
+                    )
+                if had_a_seal and not is_sealed:
+                    raise FormatError(
+                        f"{path}: cannot read this snapshot: it is damaged, and fails its checksum"
                     )
                 slaves, ledger = header["slaves"], Ledger(**header["ledger"])
                 joined = [(Slave(each["id"], each["host"], each["pid"]), each["job"]) for each in slaves]

@@ -20,6 +20,7 @@ def record(floats: str = "", integers: str = "") -> np.dtype[np.void]:
 
 COUNTS = ("size", "zeros", "nans", "infs", "unchanged", "checksum")
 # What is reported of one array. A size of 0 says that there is nothing to report.
+_LARGEST_FLOAT = float(np.finfo(np.float64).max)
 STATISTICS = record("delta delta_l2 abs l2 mean std min max", " ".join(COUNTS))
 # `unchanged` holds this where there was no copy to compare with.
 NO_COPY = -1
@@ -114,7 +115,9 @@ def report(totals: Any, has_copy: bool, out: Any) -> None:
     out["nans"], out["infs"] = totals["nans"], totals["infs"]
     out["unchanged"] = where(has_copy, totals["unchanged"], NO_COPY)
     out["delta"], out["delta_l2"] = totals["delta"], sqrt(totals["delta_squares"]) / totals["delta_scale"]
-    out["abs"], out["l2"] = totals["abs"], sqrt(totals["squares"]) / totals["scale"]
+    root, top = sqrt(totals["squares"]), _LARGEST_FLOAT * totals["scale"]
+    root = where(root * (1 - 1e-12) <= top, lesser(root, top), root)  # Rounding alone must not make it inf.
+    out["abs"], out["l2"] = totals["abs"], root / totals["scale"]
     finite = finite_in(totals)
     mean = (totals["centre"] + totals["offset"]) / totals["scale"]
     mean = where(mean < totals["min"], totals["min"], lesser(mean, totals["max"]))  # Rounding may overshoot.

@@ -13,6 +13,7 @@ from metricsunits.loop import leftovers
 from metricsunits.loop.batches import Batch, Batches
 from metricsunits.loop.recorded import RecordedLoop
 from metricsunits.query.results import Results, open_folder, results_of
+from metricsunits.recording.recording import Recording
 from metricsunits.recording.scalars import ScalarRecorder, flattened
 from metricsunits.recording.spans import SpanRecorder
 from metricsunits.store.schemas import PHASE
@@ -143,14 +144,15 @@ class Run:
         self.close(error)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_folder": self.folder, "_step": self._recording.step if self._loop else self._step}
+        return {"_folder": self.folder, "_step": self._recording.step}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._loop, self._folder, self._step = None, state["_folder"], state["_step"]
+        self._loop, self._folder, self._recording = None, state["_folder"], Recording()
+        self._recording.step = state["_step"]
 
     def __repr__(self) -> str:
-        state = "closed after" if self._loop and self._recording.status else "past"
-        return f"<Run in {self.folder}, {state} step {self.__getstate__()['_step'] - 1}>"
+        state = "closed after" if self._recording.status else "past"
+        return f"<Run in {self.folder}, {state} step {self._recording.step - 1}>"
 
     def _is_open(self) -> bool:
         return self._loop is not None and self._loop.is_open
@@ -160,7 +162,7 @@ class Run:
             if leftovers.abandoned or not self._recording.writer:
                 self._settle()
             return loop
-        if loop and self._recording.status:
+        if self._recording.status:
             message = f"{method}() was called after close(), so it records nothing"
             self._recording.guard.warn("closed", message)
         return None

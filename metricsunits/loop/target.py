@@ -123,8 +123,11 @@ class Target:
                 role, (name for name in inventory.names if self._described[name]["role"] == listed)
             )
         self._recording.declare(Role.GRADIENT, inventory.parameters)
-        for gap in inventory.refused:
-            self._recording.guard.report(gap._replace(count=0))  # Each recorded step adds to the count.
+        guard = self._recording.guard
+        # Each recorded step adds to their counts.
+        if new := [gap for gap in inventory.refused if guard.count(gap._replace(count=0))]:
+            others = f", like {len(new) - 1} more" if new[1:] else ""
+            guard.warn(new[0].message, f"{new[0].message}, so it is not recorded{others}")
         for adapter in self._adapters.values():
             adapter.follow(inventory.tree.modules, inventory.parameters, inventory.plain)
         return inventory

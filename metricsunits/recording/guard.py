@@ -39,9 +39,12 @@ class Guard:
         """Put `gap` on record without a warning. Whether it is the first of its kind."""
         return self.gaps.add(gap if gap.step is not None else gap._replace(step=self._current_step()))
 
-    def report(self, gap: Gap) -> None:
+    def report(self, gap: Gap, topic: str | None = None) -> None:
+        """Gaps with one `topic` share one warning."""
         if self.count(gap):
-            self.warn(f"{gap.reason} {gap.what}", f"{gap.message}; the training goes on without those rows")
+            self.warn(
+                topic or f"{gap.reason} {gap.what}", f"{gap.message}; the training goes on without those rows"
+            )
 
     def call(self, what: str, table: str | None, function: Callable[..., object], *arguments: Any) -> None:
         """`function` records `what` in `table`."""
@@ -50,7 +53,7 @@ class Guard:
         except MetricsUnitsError as error:
             own = error.gaps if isinstance(error, Refusal) else ()
             for gap in own or [Gap(what, Reason.REFUSED, str(error), table)]:
-                self.report(gap)
+                self.report(gap, what if table == "arrays" else None)
         except Exception as error:
             cause = first_line(error)
             if self.count(Gap(what, Reason.FAILED, f"recording {what} failed ({cause})", table)):

@@ -32,6 +32,9 @@ class Gap(NamedTuple):
     def of(cls, row: Mapping[str, Any]) -> "Gap":
         return cls(**{name: row.get(name) for name in cls._fields})  # type: ignore[arg-type]
 
+    def row(self) -> dict[str, Any]:
+        return self._asdict() | {"reason": str(self.reason)}
+
 
 class GapLog:
     """Counts each gap, in bounded space. Any thread may add to it."""
@@ -52,4 +55,4 @@ class GapLog:
         return known is None
 
     def rows(self) -> list[dict[str, Any]]:
-        return [gap._asdict() for gap in list(self._gaps.values())]
+        return [gap.row() for gap in list(self._gaps.values())]

@@ -113,7 +113,7 @@ def test_an_attribute_that_cannot_be_pickled_is_one_warning_and_no_failure(clust
     ("spoil", "message"),
     [
         (lambda data: data[:-20], "cannot read"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 9'), "newer"),
+        (lambda data: data.replace(b'"version": 2', b'"version": 9'), "newer"),
     ],
 )
 def test_a_spoilt_snapshot_is_named(cluster, spoil, message):

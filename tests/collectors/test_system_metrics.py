@@ -153,10 +153,10 @@ def test_a_stopping_slaves_last_sliver_does_not_cost_the_host_its_next_sample():
 RANK = """
 import pathlib, sys
 import metricsunits as mu
+from metricsunits.store.journal.seats import Wish
 workflow = mu.Workflow()
 mu.SystemMetrics(workflow, 0.05)
-workflow._node.session.recording.slave = sys.argv[1]
-workflow._node.session.recording.write_to(pathlib.Path(sys.argv[2]))
+workflow._node.session.recording.write_to(pathlib.Path(sys.argv[2]), Wish(sys.argv[1], is_peer=bool))
 workflow.end_point.link_from(workflow.start_point)
 workflow.initialize()
 sys.stdin.read()

@@ -78,7 +78,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
         b"\n\n" + data + b"\n \n",
     ):
         assert everything(mu.load(saved(tmp_path / "plain", variant))) == clean
-        assert everything(mu.load(saved(tmp_path / "zipped", gzip.compress(variant)))) == clean
+        assert everything(mu.load(saved(tmp_path / "zipped", gzip.compress(variant, mtime=0)))) == clean
     with decimal.localcontext(prec=3):
         assert everything(mu.load(tmp_path / "clean")) == clean
     assert "UTF-8" in refusal(saved(tmp_path / "wide", text.encode("utf-16")))
@@ -96,7 +96,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
         (b'[{"a": 1}]', "unknown format"),
         (b"[[1, 2]]", "unknown format"),
         (b'{"traceEvents": [\n{"name": "\xe9"}]}', "line 2: the text is not UTF-8"),
-        (gzip.compress(TEXTS[0].encode())[:-9], "gzip data is damaged or cut short"),
+        (gzip.compress(TEXTS[0].encode(), mtime=0)[:-9], "gzip data is damaged or cut short"),
         (b'{"a":' + b"[" * 100_000, "nested too deeply"),
         (b'{"a":' + b"9" * 100_000 + b"}", "number of extreme size"),
     ],
@@ -122,7 +122,7 @@ def test_bad_arguments_are_usage_errors(tmp_path):
 
 
 def test_a_gzip_that_expands_hugely_is_refused(tmp_path):
-    bomb = gzip.compress(b'{"traceEvents": [') + gzip.compress(b" " * (16 << 20)) * 20
+    bomb = gzip.compress(b'{"traceEvents": [', mtime=0) + gzip.compress(b" " * (16 << 20)) * 20
     assert "expands past the limit" in refusal(saved(tmp_path / "bomb.json.gz", bomb))
 
 

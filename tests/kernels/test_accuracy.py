@@ -130,3 +130,10 @@ def test_numpy_neither_warns_nor_changes_its_settings():
 def test_any_values_are_right(data, dtype):
     values = arrays.arrays(dtype, data.draw(st.integers(1, 2500)))
     check(data.draw(values), data.draw(values))
+
+
+@pytest.mark.parametrize("size", range(1, 12))
+def test_the_largest_float_among_zeros_has_a_finite_norm(size):
+    values = np.zeros(size)
+    values[0] = -np.finfo(float).max
+    check(values, np.zeros(size))

@@ -221,6 +221,6 @@ def test_ctrl_c_before_the_weights_are_read_leaves_no_change_of_two_steps(monkey
             array += 1
             with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
                 if step == 2:
-                    patch.setattr(run._target, "close_step", Mock(side_effect=KeyboardInterrupt))
+                    patch.setattr(run._loop.target, "close_step", Mock(side_effect=KeyboardInterrupt))
                 run.step()
     assert [(row["step"], row["delta"]) for row in rows(run)] == [(1, 3), (4, 3)]

@@ -13,6 +13,7 @@ import pytest
 import metricsunits as mu
 from metricsunits.loop import launch
 from metricsunits.loop.launch import Launch
+from metricsunits.loop.launchers import Rank
 from metricsunits.recording.writer import Writer
 
 
@@ -24,7 +25,7 @@ def start(monkeypatch):
         monkeypatch.setattr(launch, "_watches", Counter())
         monkeypatch.setattr(Launch, "of_this_process", lambda: place)
         run = mu.watch({}, out=out)
-        run.step(rank=place.rank)
+        run.step(rank=place.rank.number)
         return run
 
     return start
@@ -34,7 +35,14 @@ def ranks(hosts, agent=100, restart=0, began=None):
     """Two ranks of a job with a fixed address and no id, so that every launch of it looks the same."""
     began = began or time.time()
     return [
-        Launch(rank, 2, "job", f"host{rank % hosts}", f"{agent} {restart}", agent, began, hosts == 1)
+        Launch(
+            Rank(f"rank{rank}", rank, 2, "job", False),
+            f"host{rank % hosts}",
+            f"{agent} {restart}",
+            agent,
+            began,
+            hosts == 1,
+        )
         for rank in (0, 1)
     ]
 

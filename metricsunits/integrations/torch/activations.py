@@ -84,7 +84,7 @@ class Activations:
             try:
                 check_spread(tensor)
             except Unmeasurable as why:
-                return self._guard.report(gap_of(f"{unit}.output", why))
+                return self._guard.report(gap_of(f"{unit}.output", why), "activations")
             with self._lock:
                 remote = transfer.backends.on_device(tensor)
                 if transfer.waiting and (not remote or len(transfer.waiting) >= _MOST_WAITING):

@@ -35,7 +35,7 @@ class GradientGroup:
                 unreduced.append(".".join(self.names[at]))
         for name in unreduced:
             message = f"{name} is placed unlike its parameter, so only a collective could read it"
-            self._recorder.recording.guard.report(Gap(name, Reason.UNSEEN, message, "arrays"))
+            self._recorder.recording.guard.report(Gap(name, Reason.UNSEEN, message, "arrays"), "unreduced")
         self._recorder.measure(step, self.names, gradients, on_host=self._plain, scale=scale, unless=unless)
 
 

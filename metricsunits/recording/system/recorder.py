@@ -41,7 +41,7 @@ class SystemRecorder(Recorder):
         """The gap travels as a row, since a slave has no journal of its own."""
         self._say(f"{message}; the run goes on")
         gap = Gap("system samples", Reason.UNSEEN, message, "system")
-        self.outbox.queue(GapRows(GAPS)).append(gap._asdict())
+        self.outbox.queue(GapRows(GAPS)).append(gap.row())
 
     def _probe_groups(self) -> list[list[probes.Probe]]:
         """A thread each, so that a driver that hangs stalls only the GPUs' rows."""

@@ -145,7 +145,7 @@ def tables_of(parts: Iterable[Part], collector: str | None = None) -> Tables:
         file for part in ordered for file in part.files if collector in (None, file.collector)
     ]
     gaps = [
-        {"slave": state.record.get("name"), "attempt": state.record["attempt"], **gap._asdict()}
+        {"slave": state.record.get("name"), "attempt": state.record["attempt"], **gap.row()}
         for state, _ in ordered
         for gap in (*state.gaps, *state.damage)
     ]

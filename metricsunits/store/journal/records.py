@@ -56,7 +56,7 @@ def read_record(path: Path, *, has_checksum: bool = True) -> dict[str, Any] | No
         only_that_is_damaged = _is_sealed(
             re.sub(rb'"version": \d+', b'"version": %d' % VERSION, data, count=1)
         )
-        if not only_that_is_damaged:
+        if not (only_that_is_damaged and (version ^ VERSION).bit_count() == 1):
             raise FormatError(
                 f"{path.parent}: journal format version {version} is newer than this release reads ({VERSION}); "
                 "upgrade metricsunits"

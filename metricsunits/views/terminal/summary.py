@@ -15,7 +15,7 @@ from metricsunits.analysis.summary import LEADING, summary
 from metricsunits.diagnosis.diagnose import diagnose
 from metricsunits.query.results import Results, runs_in
 from metricsunits.store.history import counting
-from metricsunits.store.writers import writers_in
+from metricsunits.store.writers import Status, writers_in
 from metricsunits.views.terminal.findings import gap_lines, print_findings
 from metricsunits.views.text import console, printable
 from metricsunits.words import count, duration
@@ -56,7 +56,10 @@ def state(results: Results) -> str:
     writers = counting(writers_in(results.meta))
     # Without a heartbeat a kill looks like a live run, and damage is no ending of any writer's.
     known = any(
-        each.status == results.status and (each.alive is not None or each.stopped_ns) for each in writers
+        each.status == results.status
+        and not each.ending_unknown
+        and (each.status is not Status.KILLED or each.alive is not None)
+        for each in writers
     )
     return results.status if known else "incomplete"
 
