@@ -86,7 +86,7 @@ class History:
         named = self.random.random() < 0.5
         run = self.watch({}, start_step=step - 1, **{"writer": f"eval{self.evaluators}"} if named else {})
         slave = run._recording.slave
-        self.step(run, slave, step, [f"accuracy{self.evaluators}"])
+        self.step(run, slave, step, [f"val_loss{self.evaluators}"])
         how = (
             "complete"
             if self.is_healthy or not named
@@ -100,7 +100,7 @@ class History:
         pick = self.random
         self.launches += 1
         size, start = pick.choice([1, 1, 2, 3]), pick.randint(0, self.reached)
-        scalars = ["loss", *pick.sample(["rate", "gain"], pick.randint(0, 2))]
+        scalars = ["loss", *pick.sample(["aux_loss", "kl_loss"], pick.randint(0, 2))]
         self.model.restart(start, scalars)
         ranks = pick.sample(range(size), size)
         states = {rank: {"w": np.full(2, 9.0 + self.launches / 100)} for rank in ranks}
