@@ -2,12 +2,14 @@
 
 import numbers
 from collections.abc import Iterable
+from operator import index
 from typing import Any
 
 from metricsunits.errors import UsageError
 
 # Far beyond any run, and so that counting on from it stays within 64 bits.
 _LARGEST = 2**62
+ALL_STEPS = -(2**63), 2**63 - 1
 
 
 def whole_number(what: str, value: Any, *, least: int) -> int:
@@ -27,3 +29,20 @@ def patterns(what: str, value: Any) -> tuple[str, ...] | None:
     if not all(isinstance(pattern, str) for pattern in found):
         raise UsageError(f"{what} takes a glob pattern or a list of them, not {value!r:.60}")
     return found
+
+
+def step_window(steps: Any) -> tuple[int, int]:
+    """A pair of the first and the last step, where None leaves that side open."""
+    try:
+        first, last = (None, None) if steps is None else steps
+        low, high = (
+            ALL_STEPS[0] if first is None else index(first),
+            ALL_STEPS[1] if last is None else index(last),
+        )
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"steps is a pair of the first and the last step, not {steps!r}") from error
+    if low > high:
+        raise UsageError(f"there is no step from {first} to {last}")
+    if low < ALL_STEPS[0] or high > ALL_STEPS[1]:
+        raise UsageError("a step is at most a 64-bit integer")
+    return low, high

@@ -32,6 +32,12 @@ def duration(seconds: float, *, in_minutes: bool = False) -> str:
     return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:,.0f} s"
 
 
+def size(number_of_bytes: float) -> str:
+    """`512 B` or `1.25 GB`."""
+    power = sum(abs(number_of_bytes) >= 999.5 * 1000**power for power in range(5))
+    return f"{number_of_bytes / 1000**power:.3g} {' kMGTP'[power].strip()}B"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -39,3 +45,9 @@ def count(number: int, noun: str) -> str:
 def words_in(name: str) -> list[str]:
     """`val/top1Loss` has `val`, `top` and `loss`."""
     return [word.lower() for word in _WORD.findall(name)]
+
+
+def natural(name: str | None) -> list[str | tuple[int, str]]:
+    """A sort key that puts rank2 before rank10."""
+    parts = re.split(r"([0-9]+)", name or "")
+    return [(len(part), part) if number % 2 else part for number, part in enumerate(parts)]

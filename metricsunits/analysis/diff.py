@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metricsunits.analysis.arrays.pairing import ONLY_IN, Pair, Reason, pairs_of
-from metricsunits.analysis.arrays.tracks import array_tracks, scalar_tracks
 from metricsunits.analysis.timing.latency import check_ranges, fit_ranges
 from metricsunits.errors import UsageError
 from metricsunits.query.meanings import names_a_time
 from metricsunits.query.results import Results
 from metricsunits.query.runs import flat_config
+from metricsunits.query.tracks import Tracks
 
 _STAGES = ("output", "gradient", "weight")
 _COUNTS = ("size", "nans", "infs")
@@ -21,23 +21,22 @@ _ELEMENTS = ("mean", "std", "min", "max")
 
 
 class _Difference(NamedTuple):
-    pair: Pair
-    position: int
-    statistic: str
+    name: str
+    when: int
+    causal: tuple[int, int]  # Orders the arrays of one step.
+    figures: dict[str, Any]
 
-    @property
-    def when(self) -> int:
-        return int(self.pair.when[self.position])
-
-    def figures(self) -> dict[str, Any]:
-        good, bad = self.pair.rows(self.position)
-        return {
-            **bad[0].place(bad[1]),
-            "name": bad[0].name,
-            "statistic": self.statistic,
-            "good": good[0][self.statistic][good[1]].item(),
-            "bad": bad[0][self.statistic][bad[1]].item(),
-        }
+    @classmethod
+    def at(cls, pair: Pair, position: int, statistic: str) -> "_Difference":
+        (good, good_row), (bad, row) = pair.rows(position)
+        values = {"good": good[statistic][good_row].item(), "bad": bad[statistic][row].item()}
+        causal = (_STAGES.index(bad.kind), bad.stored_order(row)) if bad.kind in _STAGES else (0, 0)
+        return cls(
+            pair.name,
+            int(pair.when[position]),
+            causal,
+            {**bad.place(row), "name": bad.name, "statistic": statistic, **values},
+        )
 
 
 def diff(
@@ -54,19 +53,27 @@ def diff(
     for name, value in {"tolerance": tolerance, "slowdown": slowdown, "min_ms": min_ms}.items():
         if not (isinstance(value, int | float) and 0 <= value < math.inf):
             raise UsageError(f"{name} must be a finite number of at least 0, not {value!r}")
-    before, after = array_tracks(good), array_tracks(bad)
-    arrays, left_out = pairs_of(before, after, "array")
-    scalars, scalars_left_out = pairs_of(scalar_tracks(good), scalar_tracks(bad), "scalar")
-    clocked = {("scalar", pair.name): Reason.CLOCKED for pair in scalars if names_a_time(pair.name)}
-    scalars = [pair for pair in scalars if not names_a_time(pair.name)]
-
-    def causal(each: _Difference) -> tuple[int, int, int]:
-        track, row = each.pair.rows(each.position)[1]
-        return each.when, _STAGES.index(track.kind), track.stored_order(row)
-
+    left_out: dict[tuple[str, str], Reason] = {}
+    clocked, arrays, scalars = {}, set(), set()
+    parted: list[_Difference] = []
+    changed: list[_Difference] = []
+    before, after = Tracks(good, "arrays"), Tracks(bad, "arrays")
     with np.errstate(all="ignore"):
-        parted = sorted(filter(None, (_first_of_array(pair, tolerance) for pair in arrays)), key=causal)
-        changed = [each for pair in scalars if (each := _first_of_scalar(pair, tolerance))]
+        for pair in pairs_of(before, after, "array", left_out):
+            arrays.add(pair.name)
+            parted += filter(None, [_first_of_array(pair, tolerance)])
+        shared = before.cache, after.cache
+        for pair in pairs_of(
+            Tracks(good, "scalars", shared[0]), Tracks(bad, "scalars", shared[1]), "scalar", left_out
+        ):
+            if names_a_time(pair.name):
+                clocked["scalar", pair.name] = Reason.CLOCKED
+            else:
+                scalars.add(pair.name)
+                changed += filter(None, [_first_of_scalar(pair, tolerance)])
+    for cache in shared:
+        cache.clear()
+    parted.sort(key=lambda each: (each.when, each.causal))
     changed.sort(key=lambda each: each.when)
     ranges = fit_ranges(good)
     timing = check_ranges(bad, ranges, tolerance=slowdown, min_ms=min_ms)
@@ -75,24 +82,24 @@ def diff(
         for name in (each["name"] for each in timing["not_checked"])
     }
     untimed |= {("operation", name): Reason.ONLY_GOOD for name in timing["not_seen"]}
-    not_compared = [*left_out.items(), *scalars_left_out.items(), *clocked.items(), *untimed.items()]
+    not_compared = [*left_out.items(), *clocked.items(), *untimed.items()]
     first = next(iter(parted or changed), None)
     compared = {
-        "arrays": len({pair.name for pair in arrays}),
-        "scalars": len({pair.name for pair in scalars}),
+        "arrays": len(arrays),
+        "scalars": len(scalars),
         "operations": len(timing["checked"]),
     }
     # Equal timings are no comfort if both runs hold values and none of them has a partner.
     judged = arrays or scalars or (timing["checked"] and not (len(before) and len(after)))
     unrelated = not judged and any(reason in ONLY_IN.values() for _, reason in not_compared)
-    at_once = {each.pair.name for each in parted if each.when == parted[0].when}
-    earliest = {each.pair.name: each for each in reversed(changed)}
+    at_once = {each.name for each in parted if each.when == parted[0].when}
+    earliest = {each.name: each for each in reversed(changed)}
     return {
         "settings": _settings_that_differ(good.info, bad.info),
         "differs": bool(first or timing["slow"] or unrelated),
-        "first_difference": first and first.figures(),
-        "arrays_differing": {"at_first": len(at_once), "in_all": len({each.pair.name for each in parted})},
-        "scalars_differing": [each.figures() for each in reversed(earliest.values())],
+        "first_difference": first and first.figures,
+        "arrays_differing": {"at_first": len(at_once), "in_all": len({each.name for each in parted})},
+        "scalars_differing": [each.figures for each in reversed(earliest.values())],
         "slower": timing["slow"],
         "compared": compared,
         "not_compared": [
@@ -123,7 +130,7 @@ def _apart(good: np.ndarray, bad: np.ndarray, allowed: np.ndarray | float) -> np
 def _first_of_scalar(pair: Pair, tolerance: float) -> _Difference | None:
     good, bad, known = pair.values("value")
     apart = known & _apart(good, bad, tolerance * np.maximum(np.abs(good), np.abs(bad)))
-    return _Difference(pair, int(apart.argmax()), "value") if apart.any() else None
+    return _Difference.at(pair, int(apart.argmax()), "value") if apart.any() else None
 
 
 def _first_of_array(pair: Pair, tolerance: float) -> _Difference | None:
@@ -135,9 +142,9 @@ def _first_of_array(pair: Pair, tolerance: float) -> _Difference | None:
             # A statistic says more than a checksum does, if one differs.
             position = int(np.argmax(good != bad))
             told = (name for name, apart in _statistics(pair, 0) if apart[position])
-            return _Difference(pair, position, next(told, "checksum"))
+            return _Difference.at(pair, position, next(told, "checksum"))
     found = [(int(apart.argmax()), name) for name, apart in _statistics(pair, tolerance) if apart.any()]
-    return _Difference(pair, *min(found, key=lambda each: each[0])) if found else None
+    return _Difference.at(pair, *min(found, key=lambda each: each[0])) if found else None
 
 
 def _statistics(pair: Pair, tolerance: float) -> Iterator[tuple[str, np.ndarray]]:

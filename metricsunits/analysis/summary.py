@@ -5,21 +5,18 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
-from metricsunits.analysis.arrays.curves import Curves, array_curves, matching, scalar_curves
-from metricsunits.analysis.arrays.trends import NO_COURSE, courses, describe, non_finite
-from metricsunits.query import whole
-from metricsunits.query.attempts import current
+from metricsunits.analysis.arrays.curves import matching
+from metricsunits.analysis.arrays.gathering import Detail, scalar_curves, whole_and_own_curves
+from metricsunits.analysis.arrays.statistics import BROKEN, LEADING
+from metricsunits.analysis.arrays.trends import NO_COURSE, TREND_POINTS, courses, describe, non_finite
+from metricsunits.query.collecting import slaves_in
 from metricsunits.query.gaps import caveats, gaps_in
 from metricsunits.query.grouping import greatest_in
 from metricsunits.query.results import Results, require_results, row_counts, runs_in
+from metricsunits.store.gaps import GAPS
 from metricsunits.store.history import counting
-from metricsunits.store.tables import chunks
 from metricsunits.store.writers import Status, WriterRecord, worst, writers_in
-
-# An array is followed by the first of these that it has.
-LEADING = ("delta", "l2", "abs")
 
 
 def summary(results: Results, *, arrays: str | Iterable[str] | None = None) -> dict[str, Any]:
@@ -71,12 +68,8 @@ def facts(results: Results) -> dict[str, Any]:
 
 def _slaves(results: Results) -> list[str]:
     """Those that recorded work. System samples are none, and a master that has slaves is not one."""
-    found: set[str] = set()
-    for name in results.table_names:
-        for chunk in chunks(results, name, ["slave"]) if name != "system" else ():
-            if "slave" in chunk.column_names:
-                found.update(map(str, chunk["slave"].unique().drop_null().to_pylist()))
-    return sorted(found - {"master"})
+    found = (slaves_in(results, name) for name in results.table_names if name not in ("system", GAPS))
+    return sorted(set[str]().union(*found) - {"master"})
 
 
 def _attempt(writers: list[WriterRecord]) -> dict[str, Any]:
@@ -95,41 +88,34 @@ def _attempt(writers: list[WriterRecord]) -> dict[str, Any]:
 
 
 def _arrays(results: Results) -> list[dict[str, Any]]:
-    if whole.is_spread(results):
-        rows = current(results, "arrays", [*whole.NEEDED, "job", *LEADING], encoded=True)
-        curves, unmerged = (Curves(each, "unit", "attr") for each in (whole.merged(results, rows), rows))
-    else:
-        curves = unmerged = array_curves(results)
     # Merging drops rows, so NaNs are looked for in all of them.
-    broken = np.zeros(len(unmerged.name), bool)
-    latest = greatest_in(curves.name, curves.position, len(curves.names))
-    norms: list[dict[str, Any]] = [{} for _ in latest]
-    for name in ("size", *LEADING, "nans", "infs"):
-        column = unmerged.fetch([name])[name]
-        if name != "size":
-            bad = pc.invert(pc.is_finite(column)) if name in LEADING else pc.greater(column, 0)
-            broken |= bad.fill_null(False).to_numpy()
-        if name in ("size", *LEADING):
-            column = column if curves is unmerged else curves.rows[name]
-            for last, row in zip(norms, latest.tolist(), strict=True):
-                last[name] = column[row].as_py()
+    curves, unmerged = whole_and_own_curves(results, TREND_POINTS)
+    latest = curves.position[greatest_in(curves.name, curves.position, len(curves.names))]
+    norms: list[dict[str, Any]] = [dict.fromkeys(("size", *LEADING)) for _ in latest]
+    for name in ("size", *LEADING):
+        rows, values = curves.values(name)
+        for at in np.flatnonzero(curves.position[rows] == latest[curves.name[rows]])[::-1].tolist():
+            norms[curves.name[rows[at]]][name] = int(values[at]) if name == "size" else float(values[at])
     statistics, having, values = curves.first_of(LEADING)
     figures = {
         tuple(key.values()): {**last, "statistic": statistic, **course}
         for key, last, statistic, course in zip(
-            curves.keys, norms, statistics, courses(curves, having, values), strict=True
+            curves.keys, norms, statistics, courses(curves, statistics, having, values), strict=True
         )
     }
     nothing = dict.fromkeys(["size", *LEADING, "statistic"]) | NO_COURSE | {"axis": curves.axis}
     return [
         {"name": name, **key, **figures.get(tuple(key.values()), nothing), **found}
         for name, key, found in zip(
-            unmerged.names, unmerged.keys, non_finite(unmerged, np.flatnonzero(broken)), strict=True
+            unmerged.names,
+            unmerged.keys,
+            non_finite(unmerged, BROKEN, unmerged.values(BROKEN)[0]),
+            strict=True,
         )
     ]
 
 
 def _scalars(results: Results) -> Iterator[dict[str, Any]]:
-    for curves in scalar_curves(results):
+    for curves in scalar_curves(results, Detail(TREND_POINTS)):
         for name, figures in zip(curves.names, describe(curves, "value"), strict=True):
             yield {"name": name, **figures}

@@ -8,11 +8,13 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from metricsunits import progress
 from metricsunits._version import __version__
 from metricsunits.cli import commands
 from metricsunits.cli.commands import app, plot
 from metricsunits.errors import FormatError, MetricsUnitsError, RunError, UsageError, explain
 from metricsunits.formats import modules_of
+from metricsunits.views.terminal.working import WorkingLine
 from metricsunits.views.text import printable
 
 
@@ -62,6 +64,10 @@ def main() -> None:
     log.addHandler(_Stderr())
     log.setLevel(logging.INFO)
     log.propagate = False
+    if (
+        sys.stderr and sys.stderr.isatty() and sys.argv[1:2] not in (["run"], ["master"], ["slave"])
+    ):  # These have their own.
+        progress.listener.set(WorkingLine())
     modules_of(commands)  # Each adds its commands as it is imported.
     app.add_typer(plot, name="plot")
     try:

@@ -2,12 +2,16 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from metricsunits.errors import UsageError
+
+if TYPE_CHECKING:
+    from metricsunits.query.results import Results
 
 
 def output_option(metavar: str, help: str) -> Any:
@@ -20,7 +24,8 @@ def repeated_option(name: str, metavar: str, help: str) -> Any:
 
 Texts = list[str] | None
 Paths = Annotated[
-    list[Path], typer.Argument(metavar="PATH...", help="Run folders or files to read; several merge.")
+    list[Path],
+    typer.Argument(metavar="PATH...", help="Run folders or files to read; the parts of one run merge."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print strict JSON alone on standard output.")]
 ArrayGlobs = Annotated[Texts, repeated_option("--arrays", "GLOB", "Only arrays whose unit.attr matches")]
@@ -45,6 +50,10 @@ Names = Annotated[
 Steps = Annotated[
     str | None, typer.Option(metavar="FIRST:LAST", help="Only these steps, both included; or one step.")
 ]
+Slaves = Annotated[Texts, repeated_option("--slaves", "GLOB", "Only slaves whose name matches")]
+NoPickle = Annotated[
+    bool, typer.Option("--no-pickle", help="Write no results.pickle; the journal has the rows.")
+]
 TimeUnit = Annotated[
     str | None,
     typer.Option(
@@ -68,6 +77,17 @@ def parse_steps(text: str | None) -> tuple[int | None, int | None] | None:
         raise UsageError(f"--steps takes FIRST:LAST, FIRST:, :LAST or one step, not {text!r}")
     first, last = (None if bound is None else int(bound) for bound in (match[1], match[3]))
     return first, last if match[2] else first
+
+
+def opened(
+    paths: Sequence[Path], steps: str | None, slaves: Texts, time_unit: str | None = None
+) -> "Results":
+    """What `--steps` and `--slaves` choose of the runs at `paths`."""
+    from metricsunits.formats.loading import load
+    from metricsunits.query.narrowing import narrowed
+
+    window = parse_steps(steps)
+    return narrowed(load(*paths, time_unit=time_unit), window, slaves)
 
 
 def split_commas(options: Texts) -> list[str]:

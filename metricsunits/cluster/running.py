@@ -41,13 +41,15 @@ def run(
     snapshot_interval: float = Settings.snapshot_interval,
     name: str | None = None,
     tags: str | Iterable[str] | None = None,
+    pickle: bool = True,
 ) -> "Results":
     """Run a workflow to its end, and return its rows.
 
     `file_or_factory` is a file that defines `create_workflow(**params)`, or such a function. It runs standalone,
     or on `slaves` local processes, or on the workers of `dask`, a client or a scheduler's address. With `out`,
     rows are journalled to that folder, and `resume` goes on from its last snapshot; without, they stay in memory.
-    `name` and `tags` go into the folder's manifest, and `params` are its config.
+    `name` and `tags` go into the folder's manifest, and `params` are its config. Without `pickle`, the folder gets
+    no `results.pickle`.
     """
     settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
     folder = None if out is None else Path(out)
@@ -58,6 +60,7 @@ def run(
         resume,
         settings,
         Manifest.of("run", name, None, tags),
+        pickle=pickle,
     )
     return plan.execute(choose_transport(slaves, dask, settings), Controls())
 
@@ -89,8 +92,11 @@ class Plan:
         resume: bool,
         settings: Settings,
         manifest: Manifest,
+        *,
+        pickle: bool,
     ) -> None:
         self.folder: Path | None = None
+        self._pickle = pickle
         self._manifest = manifest._replace(script=source.path and str(source.path))
         self._source, self._params, self._out, self._settings = source, params, out, settings
         self._snapshot: Snapshot | None = None
@@ -130,6 +136,7 @@ class Plan:
             facts = {"workflow": name, "resumed": self._snapshot is not None}
             manifest = self._manifest._replace(config=self._params).record()
             session_of(workflow).recording.write_to(folder, facts=facts, manifest=manifest)
+            session_of(workflow).recording.writes_pickle = self._pickle
             self.folder = folder
 
     def _lead(self, transport: Transport, controls: Controls) -> Workflow:
@@ -158,7 +165,7 @@ class Plan:
     @staticmethod
     def _resume(snapshot: Snapshot, hooks: Hooks, workflow: Workflow) -> Ledger:
         """Take back the jobs that were out when the snapshot was made."""
-        from metricsunits.query.results import select
+        from metricsunits.query.collecting import slaves_in
 
         ledger = snapshot.ledger
         for slave, job in snapshot.joined:
@@ -168,5 +175,5 @@ class Plan:
         # Slaves that joined after the snapshot have rows too, and no later slave may share their names.
         results = workflow.results
         for table in results.table_names:
-            ledger.keep_clear_of(select(results, table, ["slave"])["slave"].unique().to_pylist())
+            ledger.keep_clear_of(slaves_in(results, table))
         return ledger

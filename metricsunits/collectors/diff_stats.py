@@ -58,7 +58,7 @@ class DiffStats(ArrayCollector):
     def size(self) -> int:
         """The number of records. A master has those of all slaves, a slave those that it has yet to send."""
         if self._recording.writer:
-            return int(self._rows([]).num_rows)
+            return sum(map(len, self._pieces(["attempt"])))
         return sum(ROWS.count(group.entries) for group in self._outbox.groups("", remove=False).get(ROWS, []))
 
     @property
@@ -91,20 +91,21 @@ class DiffStats(ArrayCollector):
         with atomic_write(path) as file:
             pickle.dump(layout, file, protocol=4)
 
-    def _rows(self, columns: Sequence[str]) -> "pa.Table":
+    def _pieces(self, columns: Sequence[str]) -> Iterator["pa.Table"]:
         """This collector's rows of this run, which includes the attempts that it resumed."""
-        import pyarrow.compute as pc
+        from metricsunits.query.attempts import pieces
+        from metricsunits.store.sources import Filter
 
-        from metricsunits.query.attempts import current
-        from metricsunits.query.results import results_of
-
-        writer, results = self._recording.writer, results_of(self._recording.tables(self.name))
-        rows = current(results, "arrays", list(dict.fromkeys([*columns, "attempt"])))
-        if writer and not writer.journal.record.get("resumed"):
-            rows = rows.filter(pc.equal(rows["attempt"], writer.journal.attempt))
-        return rows
+        writer = self._recording.writer
+        own = (
+            {"attempt": [writer.journal.attempt]}
+            if writer and not writer.journal.record.get("resumed")
+            else {}
+        )
+        return pieces(self._recording.tables(self.name), "arrays", columns, Filter(among=own), encoded=False)
 
     def _records(self, columns: Sequence[str]) -> Iterator[tuple[str, str, Record]]:
-        for batch in self._rows(["unit", "attr", *columns]).to_batches(1 << 16):
-            names = batch["unit"].to_pylist(), batch["attr"].to_pylist()
-            yield from zip(*names, batch.select(columns).to_pylist(), strict=True)
+        for piece in self._pieces(["unit", "attr", *columns]):
+            for batch in piece.to_batches(1 << 16):
+                names = batch["unit"].to_pylist(), batch["attr"].to_pylist()
+                yield from zip(*names, batch.select(columns).to_pylist(), strict=True)

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from metricsunits.analysis.timing.intervals import sampling, span_count
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import SEVERITIES, Finding, NotChecked
 from metricsunits.diagnosis.folding import fold
 from metricsunits.diagnosis.rules import Rule, all_rules
 from metricsunits.diagnosis.wording import published
 from metricsunits.errors import UsageError
+from metricsunits.progress import counted
 from metricsunits.query.gaps import caveats, gaps_in, hides_rows_of
 from metricsunits.query.results import Results, require_results, runs_in
 from metricsunits.words import listing
@@ -38,7 +40,7 @@ def _of_run(results: Results, rules: list[Rule], limits: Mapping[str, Any]) -> d
     evidence, gaps = Evidence(results), gaps_in(results)
     findings: list[Finding] = []
     not_checked = {}
-    for rule in rules:
+    for rule in counted("checking the rules", rules):
         try:
             with np.errstate(all="ignore"):  # Zeros, NaN and inf are what the rules are there to look at.
                 for finding in rule.check(evidence, limits[rule.name]):
@@ -48,6 +50,7 @@ def _of_run(results: Results, rules: list[Rule], limits: Mapping[str, Any]) -> d
         else:
             if unseen := [gap["what"] for gap in gaps if hides_rows_of(gap, rule.reads)]:
                 not_checked[rule.name] = f"checked only in part, as the record lacks {listing(unseen)}"
+    every = sampling(span_count(results))
     findings = sorted(fold(findings), key=lambda finding: SEVERITIES.index(finding.severity))
     return {
         "findings": [published(finding) for finding in findings],
@@ -55,7 +58,7 @@ def _of_run(results: Results, rules: list[Rule], limits: Mapping[str, Any]) -> d
         "not_checked": not_checked,
         "status": results.status,
         "gaps": gaps,
-        "caveats": caveats(results),
+        "caveats": caveats(results) + [f"The timing rules looked at one step in {every}."] * (every > 1),
     }
 
 

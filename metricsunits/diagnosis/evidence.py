@@ -1,23 +1,27 @@
 """What the rules read: a run's tables, decoded once, and what each array and scalar is."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from metricsunits.analysis.arrays.tracks import Track, Tracks, array_tracks, scalar_tracks
 from metricsunits.analysis.system.series import Series, all_series
 from metricsunits.analysis.timing.step_times import StepTimes, step_times
 from metricsunits.query.attempts import current
+from metricsunits.query.bands import Cache
 from metricsunits.query.meanings import names_a_loss
 from metricsunits.query.results import Results
+from metricsunits.query.tracks import Track, Tracks, in_reading_order
 from metricsunits.store.history import overlap
 from metricsunits.store.writers import WriterRecord, writers_in
 
 _PARAMETER = re.compile(r"(^|_)(weights?|bias(es)?)$", re.I)
+
+
+Figure = TypeVar("Figure")
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Updates(NamedTuple):
 class Evidence:
     def __init__(self, results: Results) -> None:
         self.results = results
-        self._totals: dict[str | None, tuple[np.ndarray, np.ndarray]] = {}
+        self._cache = Cache()
 
     @cached_property
     def writers(self) -> list[WriterRecord]:
@@ -73,15 +77,15 @@ class Evidence:
 
     @cached_property
     def arrays(self) -> Tracks:
-        return array_tracks(self.results)
+        return Tracks(self.results, "arrays", self._cache)
 
     @cached_property
     def scalars(self) -> Tracks:
-        return scalar_tracks(self.results)
+        return Tracks(self.results, "scalars", self._cache)
 
     @cached_property
     def system(self) -> list[Series]:
-        return all_series(self.results)
+        return all_series(self.results, self._cache)
 
     @cached_property
     def step_times(self) -> list[StepTimes]:
@@ -154,19 +158,17 @@ class Evidence:
     @cached_property
     def updates(self) -> dict[str | None, Updates]:
         """Empty where no optimizer was watched."""
-        table = Tracks(self.results, "updates", ["slave"])
-        rows = current(self.results, "updates", Updates._fields[1:])
-        if any(column.type == "string" for column in rows.columns):
+        tracks = Tracks(self.results, "updates", self._cache)
+        if any(tracks.catalog.types.get(name) == "string" for name in Updates._fields):
             return {}  # A user's own table of this name.
-        stepped, skipped, lr, scale = (
-            column.cast("float64").to_numpy()[table.order] for column in rows.columns
-        )
-        return {
-            each.slave: Updates(
-                each.step, stepped[each.rows] != 0, skipped[each.rows] == 1, lr[each.rows], scale[each.rows]
+
+        def of_slave(track: Track) -> Updates:
+            stepped, skipped, lr, scale = (
+                np.where(track.known(name), track[name], np.nan) for name in Updates._fields[1:]
             )
-            for each in table
-        }
+            return Updates(track.step, stepped != 0, skipped == 1, lr, scale)
+
+        return {track.slave: of_slave(track) for track in tracks}
 
     def updated(self, track: Track) -> np.ndarray:
         """Which of a track's rows may hold an update: not accumulation, a skipped step or a rate of 0."""
@@ -187,37 +189,63 @@ class Evidence:
     @cached_property
     def _spoilt(self) -> int | None:
         ended_badly = (
-            track for track in self.weights if np.isfinite(norm(track)[0]) > np.isfinite(norm(track)[-1])
+            track
+            for track in self.weights
+            if np.isfinite(track.first(norm_name(track))) > np.isfinite(track.last(norm_name(track)))
         )
-        return min((int(each.when[np.isfinite(norm(each)).argmin()]) for each in ended_badly), default=None)
+        return min(
+            (int(each.when[np.isfinite(norm(each)).argmin()]) for each in in_reading_order(ended_badly)),
+            default=None,
+        )
 
     def total_gradient(self, slave: str | None) -> tuple[np.ndarray, np.ndarray]:
         """A slave's ticks, and the norm of all its gradients at each."""
-        if slave not in self._totals:
-            mine = self.gradients_by_slave[slave]
-            ticks = union(track.tick for track in mine)
-            squares = np.zeros(len(ticks))
-            for track in mine:
-                whole = np.array_equal(track.tick, ticks)
-                squares[slice(None) if whole else np.searchsorted(ticks, track.tick)] += np.where(
-                    self.sound(track), norm(track) ** 2, np.nan
-                )
-            self._totals[slave] = ticks, np.sqrt(squares)
         return self._totals[slave]
+
+    @cached_property
+    def _totals(self) -> dict[str | None, tuple[np.ndarray, np.ndarray]]:
+        ticks = {
+            slave: union(track.tick for track in mine) for slave, mine in self.gradients_by_slave.items()
+        }
+        squares = {slave: np.zeros(len(each)) for slave, each in ticks.items()}
+        for track in in_reading_order(self.gradients):
+            own = ticks[track.slave]
+            places = slice(None) if np.array_equal(track.tick, own) else np.searchsorted(own, track.tick)
+            squares[track.slave][places] += self.sound_norm(track) ** 2
+        return {slave: (ticks[slave], np.sqrt(each)) for slave, each in squares.items()}
+
+    def sound_norm(self, track: Track) -> np.ndarray:
+        """With NaN for the rows that are not `sound`."""
+        return norm(track) if self._spoilt is None else np.where(self.sound(track), norm(track), np.nan)
 
     @cached_property
     def gradients_by_slave(self) -> dict[str | None, list[Track]]:
         return by_slave(self.gradients)
 
 
-def norm(track: Track) -> np.ndarray:
+def norm_name(track: Track) -> str:
     """The L2 norm, or the L1 norm where a source has only that."""
-    return track["l2" if track.has("l2") else "abs"]
+    return "l2" if track.has("l2") else "abs"
+
+
+def change_name(track: Track) -> str:
+    """The norm of each step's change, to match `norm_name`."""
+    return "delta_l2" if track.has("delta_l2") else "delta"
+
+
+def norm(track: Track) -> np.ndarray:
+    return track[norm_name(track)]
 
 
 def change(track: Track) -> np.ndarray:
-    """The norm of each step's change, to match `norm`."""
-    return track["delta_l2" if track.has("delta_l2") else "delta"]
+    return track[change_name(track)]
+
+
+def of_each(tracks: Iterable[Track], figure: Callable[[Track], Figure]) -> dict[Track, Figure]:
+    """In the order of `tracks`, but worked out in the order in which they are stored."""
+    tracks = list(tracks)
+    found = {track: figure(track) for track in in_reading_order(tracks)}
+    return {track: found[track] for track in tracks}
 
 
 def by_slave(tracks: Iterable[Track]) -> dict[str | None, list[Track]]:
@@ -229,8 +257,12 @@ def by_slave(tracks: Iterable[Track]) -> dict[str | None, list[Track]]:
 
 def union(columns: Iterable[np.ndarray]) -> np.ndarray:
     """The distinct values of many columns, sorted. Most tracks repeat the steps of the one before."""
-    distinct = [np.zeros(0, np.int64)]
+    found = before = np.zeros(0, np.int64)
+    waiting: list[np.ndarray] = []
+    held = 0
     for column in columns:
-        if not np.array_equal(column, distinct[-1]):
-            distinct.append(column)
-    return np.unique(np.concatenate(distinct))
+        if column is not before and not np.array_equal(column, before):
+            waiting.append(before := column)
+            if (held := held + len(column)) > max(len(found), 1 << 20):
+                found, waiting, held = np.unique(np.concatenate([found, *waiting])), [], 0
+    return np.unique(np.concatenate([found, *waiting]))

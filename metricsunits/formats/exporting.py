@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from metricsunits.arguments import ALL_STEPS, step_window
 from metricsunits.errors import UsageError
 from metricsunits.formats import exports, modules_of
-from metricsunits.formats.exports import Plan, Request, Window
+from metricsunits.formats.exports import Plan, Request
 from metricsunits.query.results import Results, require_results
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.store.journal.layout import JOURNAL, attempts_in
 from metricsunits.store.results_pickle import FILE_NAME
+from metricsunits.store.sources import EVERYTHING, Filter
 
 
 def export(
@@ -39,7 +41,8 @@ def plan(results: Results, format: str, target: Path, table: str | None, steps: 
     by_table = [name for name, module in known.items() if getattr(module, "TAKES_TABLE", False)]
     if table is not None and format not in by_table:
         raise UsageError(f"a table can be chosen only for {' and '.join(by_table)}, not for {format}")
-    return known[format].plan(Request(results, format, target, table, Window.of(steps)))
+    window = EVERYTHING if step_window(steps) == ALL_STEPS else Filter({"step": step_window(steps)})
+    return known[format].plan(Request(results, format, target, table, window))
 
 
 def _refuse_run_files(path: Path, inputs: Sequence[Path]) -> None:

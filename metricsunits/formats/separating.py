@@ -34,8 +34,9 @@ def _share_a_writer(one: Sequence[WriterRecord], other: Sequence[WriterRecord]) 
 
 def _same_run(one: Sequence[WriterRecord], other: Sequence[WriterRecord]) -> bool:
     """Copies of a folder share a writer. Its hosts' folders have different ranks of one launch."""
-    if _share_a_writer(one, other):
-        return True
+    if _share_a_writer(one, other):  # Unless each went on by itself.
+        seats = {(writer.attempt, writer.name): writer.id for writer in one}
+        return all(seats.get((writer.attempt, writer.name), writer.id) == writer.id for writer in other)
     launches = _launches(one)
     shared = [
         (launches[key], writers)

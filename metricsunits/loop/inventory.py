@@ -7,7 +7,7 @@ from typing import Any
 from metricsunits.kernels.forms import ITEMSIZES, Unmeasurable, blamed_on
 from metricsunits.loop.frameworks import Adapter, Watched, adapter_class
 from metricsunits.loop.selection import spellings, split
-from metricsunits.loop.tree import Place, Tree
+from metricsunits.loop.tree import Place, Tree, Unreadable
 from metricsunits.recording.arrays import Name, gap_of
 from metricsunits.store.gaps import Gap
 
@@ -41,6 +41,7 @@ class Inventory:
         self.parameters: dict[Name, Any] = {}  # By the names of their gradients.
         self.descriptions: dict[Name, dict[str, Any]] = {}  # Rows of the table `tensors`.
         self.refused: list[Gap] = []
+        self.empty: set[Name] = set()  # Those with no elements.
         self.plain = True  # Whether every value is on the host, and can be measured as it is.
         self._adapters, selection = adapters, adapters.watched.selection
 
@@ -96,7 +97,10 @@ class Inventory:
         return weights
 
     def _traits_of(self, values: list[Any]) -> list[Any]:
-        return [list(map(traits, pick(values))) for traits, pick in self._pick_described]
+        try:
+            return [list(map(traits, pick(values))) for traits, pick in self._pick_described]
+        except Exception:  # A new inventory finds out whose fault it is.
+            return [object()]
 
     def _distinct(self, values: list[Any]) -> dict[int, list[str]]:
         """The place of each value, with all its names. Plain arrays under two keys are two things."""
@@ -113,6 +117,8 @@ class Inventory:
         """Enter `value` in `descriptions`, if it can be measured."""
         name, adapter = split(place.path), self._adapters.of(value)
         try:
+            if type(value) is Unreadable:
+                raise Unmeasurable(f"cannot be read ({value.why})")
             if (found := adapter.describe(value)) is None:
                 return False
             if found.dtype not in ITEMSIZES:
@@ -122,6 +128,7 @@ class Inventory:
         except Exception as error:
             self.refused.append(gap_of(place.path, blamed_on(0, error)))
             return False
+        self.empty |= {name} if 0 in found.shape else set()
         learned = place.role == "array" and (found.trainable or adapter.is_parameter(value))
         optimized = [each.optimized for each in self._adapters.values() if each.optimized is not None]
         self.plain &= not (found.wrapped or adapter.watched.recording.transfer.backends.on_device(value))

@@ -19,8 +19,6 @@ import psutil
 
 from metricsunits.errors import UsageError
 from metricsunits.loop.launchers import RUN_ID, Rank, rank_of_this_process
-from metricsunits.recording.writer import Writer
-from metricsunits.store.journal.layout import STOP, attempts_in
 from metricsunits.store.journal.seats import Other, Wish
 
 _CLAIM = ".launch"
@@ -99,26 +97,6 @@ class Launch:
         return (
             self.rank.is_unique or other.start.get("started_ns", 0) / 1e9 >= self.began or other.seems_alive()
         )
-
-    def write_pickle(self, writer: Writer, *, failed: bool) -> None:
-        """After this rank's stop record: see to it that the pickle that stays holds every closed rank.
-
-        Whoever replaces the file last looks again afterwards, and so notices any rank that it missed.
-        """
-        journal = writer.journal
-
-        def closed() -> dict[Path, bool]:
-            writers = attempts_in(journal.folder).get(journal.attempt, [])
-            return {each: (each / STOP).exists() for each in writers}
-
-        state = closed()
-        if self.rank.number != 0 and not failed and not all(state.values()):
-            return  # The last to close will do it; all of a thousand ranks should not.
-        while True:
-            writer.write_pickle()
-            before, state = state, closed()
-            if state == before or not all(state.values()):
-                return
 
 
 def _launcher() -> psutil.Process:

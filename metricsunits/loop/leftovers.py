@@ -30,7 +30,13 @@ def open_in_place_of_any(run: object, new: RecordedLoop) -> None:
     ):
         new.take_seat()
     new.open()
-    _open[weakref.ref(run, abandoned.append)] = new
+    _open[weakref.ref(run, _note)] = new
+
+
+def _note(run: weakref.ref[object]) -> None:
+    if loop := _open.get(run):
+        loop.recording.is_abandoned = True
+    abandoned.append(run)
 
 
 def close_abandoned() -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from metricsunits.errors import first_line
 from metricsunits.loop.exiting import AtExit
+from metricsunits.loop.last_out import write_pickle_if_last
 from metricsunits.loop.launch import Launch
 from metricsunits.loop.target import Target
 from metricsunits.recording.manifest import Manifest
@@ -98,12 +99,12 @@ class RecordedLoop:
         return Ending(Status.COMPLETE, closed_during=text)
 
     def _write_pickle(self) -> None:
-        if not (writer := self.recording.writer) or not writer.is_closed:
+        if not (writer := self.recording.writer) or not (writer.is_closed and self.recording.writes_pickle):
             return
         if writer.journal.record["joined"]:  # While the training goes on, a pickle would take it for killed.
             if not any(each.seems_alive() for each in others_in(self.folder) if not each.start.get("joined")):
                 writer.write_pickle()
         elif self._launch:
-            self._launch.write_pickle(writer, failed=self.recording.status is not Status.COMPLETE)
+            write_pickle_if_last(writer, failed=self.recording.status is not Status.COMPLETE)
         else:
             writer.write_pickle()

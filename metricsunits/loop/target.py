@@ -27,6 +27,7 @@ class Target:
         self._described: dict[Name, dict[str, Any]] = {}
         self._weights_step: int | None = None  # Of the copies.
         self._optimizers: set[int] = set()
+        self._rowless: set[Name] = set()
         self._first_step = recording.step + 1
 
     def hook_into(self, given: Any) -> None:
@@ -101,6 +102,24 @@ class Target:
             self._weights.forget_all()  # The copies may be half refreshed.
             raise
         self._weights_step = step
+        if record:
+            self._note_rowless(inventory, values)
+
+    def _note_rowless(self, inventory: Inventory, values: Sequence[Any]) -> None:
+        """A first sight has no row either, but the next sight has. A rank's shard may be empty."""
+        rowless = self._weights.rowless
+        if not inventory.plain:
+            rowless = rowless | {
+                name
+                for name, value in zip(inventory.names, values, strict=True)
+                if getattr(value, "is_meta", False)
+            }
+        for name in rowless & self._rowless:
+            facts = self._described[name]
+            if facts["placement"] != "sharded" and name not in inventory.empty:
+                message = f"{'.'.join(name)} has no elements in memory, or a new shape at each step"
+                self._recording.guard.count(Gap(".".join(name), Reason.UNSEEN, message, "arrays"))
+        self._rowless = rowless
 
     def _current(self) -> tuple[Inventory, Sequence[Any]]:
         inventory = self._inventory

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
+from metricsunits.errors import first_line
 from metricsunits.loop.frameworks import Adapter
 from metricsunits.loop.selection import WRAPPERS, join
 
@@ -41,7 +42,7 @@ class Tree:
         for mapping, keys in self._mappings:
             if list(mapping.keys()) != keys:
                 return None
-            held = list(mapping.values())
+            held = _values_of(mapping)
             if any(hasattr(kind, "map_read") for kind in set(map(type, held))):
                 held = [each.mem if hasattr(each, "map_read") else each for each in held]
             values += held
@@ -54,7 +55,7 @@ class Tree:
             self._visit_module(path, value)
         elif isinstance(value, Mapping):
             self._seen.add(id(value))
-            items = list(value.items())
+            items = list(zip(value.keys(), _values_of(value), strict=True))
             paths = _bare_keys([str(key) for key, _ in items])
             roles = [
                 "branch" if self._is_module(each) or isinstance(each, Mapping) else "array"
@@ -87,6 +88,25 @@ class Tree:
             self._in_views += places
         else:
             self._empty.append(mapping)
+
+
+class Unreadable(NamedTuple):
+    """In place of a value that its mapping would not give."""
+
+    why: str
+
+
+def _values_of(mapping: Any) -> list[Any]:
+    def value_of(key: Any) -> Any:
+        try:
+            return mapping[key]
+        except Exception as error:
+            return Unreadable(first_line(error))
+
+    try:
+        return list(mapping.values())
+    except Exception:
+        return list(map(value_of, list(mapping.keys())))
 
 
 def _bare_keys(keys: list[str]) -> list[str]:

@@ -32,6 +32,7 @@ def watch(
     config: Any = None,
     tags: str | Iterable[str] | None = None,
     writer: str | None = None,
+    pickle: bool = True,
 ) -> Run:
     """Record `target`, a torch module or a mapping of names to arrays or modules, into the folder `out`.
 
@@ -39,6 +40,7 @@ def watch(
     list of them, gradients are read as it steps. Tensors are measured on the steps that are multiples of
     `every`, if their names match a glob of `include` and none of `exclude`. `activations` adds the modules' outputs.
     `name`, `config` and `tags` go into the manifest. With `writer`, this process joins the run under that name.
+    Without `pickle`, closing writes no `results.pickle`.
     """
     if not (adapter_class(target).is_module(target) or isinstance(target, Mapping)):
         kind = type(target).__name__
@@ -55,6 +57,7 @@ def watch(
     cadence = LoopCadence(whole_number("watch: every", every, least=1))
     selection = Selection(patterns("watch: include", include), patterns("watch: exclude", exclude) or ())
     recording = Recording()
+    recording.writes_pickle = pickle
     recording.step = whole_number("watch: start_step", start_step, least=0)
     watched = Target(recording, target, selection, cadence, activations)
     try:

@@ -1,5 +1,6 @@
 """Grouping the rows of a table, and picking one row of each group, in linear time."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,27 @@ def groups(*columns: pa.ChunkedArray | np.ndarray) -> tuple[np.ndarray, np.ndarr
     for start in range(0, rows, BLOCK):
         key[start : start + BLOCK] = first[key[start : start + BLOCK]]
     return key, opens
+
+
+class Numbering:
+    """Numbers the distinct values of some columns alike in all pieces of a table."""
+
+    def __init__(self) -> None:
+        self.keys: dict[tuple[Any, ...], int] = {}
+
+    def of(self, rows: pa.Table, columns: Sequence[str]) -> np.ndarray:
+        if not columns:
+            return np.full(len(rows), self.keys.setdefault((), 0))
+        group, first = groups(*(rows[name] for name in columns))
+        values = zip(*(rows[name].take(first).cast(pa.string()).to_pylist() for name in columns), strict=True)
+        return np.array([self.keys.setdefault(key, len(self.keys)) for key in values], np.int64)[group]
+
+
+def members(group: np.ndarray) -> Iterator[np.ndarray]:
+    """The positions of each value of `group`, in order."""
+    if len(group):
+        order = np.argsort(group, kind="stable")
+        yield from np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:

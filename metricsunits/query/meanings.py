@@ -4,8 +4,8 @@ import re
 from itertools import pairwise
 
 from metricsunits.query.attempts import current
-from metricsunits.query.results import Results
 from metricsunits.store.schemas import ROLES, Role
+from metricsunits.store.tables import Tables
 from metricsunits.words import words_in
 
 _LOSS = re.compile(r"(train|val|valid|test|eval|total|avg|mean)?loss(es)?|nll|mse|cost|objective|residual")
@@ -17,7 +17,7 @@ _GRADIENT = {"grad", "grads", "gradient", "gradients"}
 _OUTPUT = re.compile(r"(^|\.)outputs?(\.|\[|$)")
 
 
-def declared_roles(results: Results) -> dict[tuple[str | None, ...], Role]:
+def declared_roles(results: Tables) -> dict[tuple[str | None, ...], Role]:
     """By slave, unit and attribute."""
     rows = current(results, ROLES, ["slave", "unit", "attr", "role"]).to_pylist()
     return {

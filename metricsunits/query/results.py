@@ -6,18 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from metricsunits.errors import UsageError
-from metricsunits.store.chunks import combine
-from metricsunits.store.gaps import GAPS
+from metricsunits.query import collecting
 from metricsunits.store.journal.reading import read_folder
-from metricsunits.store.schemas import RUN
-from metricsunits.store.tables import InMemory, Tables, chunks, side_by_side
-
-_NO_GAPS = pa.schema(
-    [*((name, pa.string()) for name in ("what", "reason", "message", "table")), ("count", pa.int64())]
-)
+from metricsunits.store.sources import InMemory
+from metricsunits.store.tables import Tables, chunks, scope_of, side_by_side, sources_of, types_of
 
 
 class Results(Tables):
@@ -51,26 +45,44 @@ class Results(Tables):
 
     def table(self, name: str, /, **equals: Any) -> pa.Table:
         """The rows of table `name`, of every attempt, whose columns have the given values (None for null)."""
-        if name not in (*self.table_names, GAPS):
-            raise UsageError(f"there is no table {name!r}; there are {', '.join(self.table_names)}")
-        rows = select(self, name) if name in self.table_names else combine(GAPS, [_NO_GAPS.empty_table()])
-        for column, value in equals.items():
-            if column not in rows.column_names:
-                raise UsageError(f"table {name!r} has no column {column!r}: {', '.join(rows.column_names)}")
-            try:
-                rows = rows.filter(
-                    pc.is_null(rows[column]) if value is None else pc.equal(rows[column], value)
-                )
-            except (pa.ArrowException, TypeError, OverflowError) as error:
-                kind = rows[column].type
-                raise UsageError(f"column {column!r} holds {kind}, which cannot equal {value!r}") from error
-        return rows
+        return collecting.collected(self, name, None, None, equals, standing=False)
+
+    def rows(
+        self,
+        table: str,
+        /,
+        columns: Sequence[str] | None = None,
+        *,
+        steps: tuple[int | None, int | None] | None = None,
+        **equals: Any,
+    ) -> pa.Table:
+        """Like `table`, without the rows that were redone, and with only `columns` and the `steps` (first, last).
+
+        Only that part is held in memory, and files that have none of it are not read.
+        """
+        return collecting.collected(self, table, columns, steps, equals, standing=True)
+
+    def scalars(self) -> pa.Table:
+        """A row for each slave and step, with a column for each scalar.
+
+        `grad_norm`, `lr` and `step_seconds` are derived where they can be, unless scalars have those names.
+        """
+        from metricsunits.query.wide import wide_scalars
+
+        return wide_scalars(self)
+
+    def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> pa.Table:
+        """The result of one DuckDB query. Each table is a view, without the rows that were redone."""
+        from metricsunits.query.sql import answer
+
+        with answer(self, query, parameters) as batches:
+            return batches.read_all()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.parts:
             return of_runs, (runs_in(self),)
         # Open journal files do not pickle; their rows do.
-        tables = {name: select(self, name) for name in self.table_names}
+        tables = {name: self.table(name) for name in self.table_names}
         return Results, (tables,), {"meta": self.meta, "complete": self.complete}
 
     def __repr__(self) -> str:
@@ -78,16 +90,14 @@ class Results(Tables):
         return f"<Results, {'complete' if self.complete else 'incomplete'}; {rows or 'no rows'}>"
 
     def _repr_html_(self) -> str:
-        lines = [["table", "rows", "slaves", "steps", "columns"]]
+        lines, counts = [["table", "rows", "slaves", "steps", "columns"]], row_counts(self)
         for name in self.table_names:
-            rows = select(self, name, ["slave", "step"])
-            if rows.num_rows:
-                first, last = pc.min_max(rows["step"]).as_py().values()
-                slaves = sorted(pc.unique(rows["slave"]).drop_null().to_pylist())
+            if rows := counts[name]:
+                steps = collecting.extent(self, name, "step")
+                slaves = sorted(collecting.slaves_in(self, name))
                 shown = ", ".join(slaves[:8]) + (f" and {len(slaves) - 8} more" if len(slaves) > 8 else "")
-                columns = combine(name, [next(chunks(self, name)).slice(0, 0)]).column_names
-                steps = "" if first is None else f"{first:,} to {last:,}"
-                lines.append([name, f"{rows.num_rows:,}", shown, steps, ", ".join(columns)])
+                span = "{:,} to {:,}".format(*steps) if steps else ""
+                lines.append([name, f"{rows:,}", shown, span, ", ".join(types_of(self, name))])
         body = ""
         for number, line in enumerate(lines):
             tag = "td" if number else "th"
@@ -125,21 +135,12 @@ def require_results(given: object) -> Results:
     return given
 
 
-def select(
-    results: Results, name: str, columns: Sequence[str] | None = None, *, encoded: bool = False
-) -> pa.Table:
-    """Some columns of a table, of every attempt; only those are decoded. A missing table is empty.
+def row_counts(results: Tables) -> dict[str, int]:
+    """Of every attempt."""
 
-    With `encoded`, text columns are dictionary arrays and every column is one chunk.
-    """
-    pieces = list(chunks(results, name, columns))
-    if results.parts and not pieces:
-        pieces = [pa.schema({RUN: pa.string()}).empty_table()]
-    return combine(name, pieces, columns, encoded=encoded)
+    def rows_of(name: str) -> int:
+        if scope_of(results, name).columns:
+            return sum(map(len, chunks(results, name, [])))
+        return sum(source.rows for source in sources_of(results, name) if not source.damage())
 
-
-def row_counts(results: Results) -> dict[str, int]:
-    return {
-        name: sum(chunk.num_rows for chunk in chunks(results, name, ["attempt"]))
-        for name in results.table_names
-    }
+    return {name: rows_of(name) for name in results.table_names}

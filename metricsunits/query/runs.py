@@ -15,7 +15,7 @@ from metricsunits.errors import FormatError, UsageError
 from metricsunits.store.encoding import to_arrow
 from metricsunits.store.history import counting
 from metricsunits.store.journal.layout import JOURNAL
-from metricsunits.store.journal.reading import meta_of, note_short_files, read_states
+from metricsunits.store.journal.reading import meta_of, states_at_a_glance
 from metricsunits.store.results_pickle import FILE_NAME
 from metricsunits.store.tables import Tables
 from metricsunits.store.writers import WriterRecord, writers_in
@@ -67,12 +67,10 @@ def _row(folder: Path) -> dict[str, Any]:
     if not (folder / JOURNAL).is_dir():
         return row  # A pickle cannot be read without its rows.
     try:
-        states = read_states(folder)
+        states = states_at_a_glance(folder)
     except FormatError as error:
         _log.warning("%s", error)
         return row
-    for state in states:
-        note_short_files(state)
     run = Tables([], *meta_of(states))
     info, writers = run.meta["info"], writers_in(run.meta)
     standing = counting(writers)

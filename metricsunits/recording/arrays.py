@@ -90,6 +90,9 @@ class ArrayRecorder(Recorder):
         self._keeps_copies = keeps_copies
         self._backends = recording.transfer.backends
         self._idle: dict[bool, Meter] = {}  # By whether it measures on a device.
+        self.rowless: set[Name] = (
+            set()
+        )  # The values of the last call that have a copy on the host, and got no row.
         self._has_met_holders = False  # Until it meets an `Array`, no value need be asked what it is.
 
     def measure(
@@ -111,6 +114,7 @@ class ArrayRecorder(Recorder):
         If some values cannot be measured, the others are queued before a `Refusal` names them.
         """
         refused: list[Gap] = []
+        self.rowless = set()
         if on_host:
             self._idle.pop(True, None)
         else:
@@ -127,6 +131,9 @@ class ArrayRecorder(Recorder):
         measured = self._measure(False, names, values, record, refused)
         if record and isinstance(measured, Measured):
             self._queue(step, names, measured, scale, unless)
+            if self._keeps_copies and measured.rows < len(names):
+                empty = np.flatnonzero(np.frombuffer(measured.records, STATISTICS)["size"] == 0).tolist()
+                self.rowless = {names[at] for at in empty if values[at] is not None}
         if refused:
             more = f" (and {len(refused) - 3} more)" if len(refused) > 3 else ""
             raise self.refusal("; ".join(gap.message for gap in refused[:3]) + more, refused)

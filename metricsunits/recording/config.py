@@ -47,7 +47,7 @@ class PlainConfig:
             return self._of_mapping(mapping, depth)
         if isinstance(value, Enum):
             return self._plain(value.value, depth) if isinstance(value, str) else value.name
-        if hasattr(value, "dtype") and getattr(value, "shape", ()):
+        if hasattr(value, "dtype") and len(getattr(value, "shape", ())):
             small = value.ndim == 1 and len(value) <= _LARGEST_ARRAY
             value = value.tolist() if small else f"{type(value).__name__} of shape {tuple(value.shape)}"
         if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes | range):

@@ -42,6 +42,7 @@ _SERVICES = {
     "subscription",
 }
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]{1,200})(["']?(?:=|: ?))""")
+_KEY = re.compile(r"[\w.+-]+")
 _VALUE = re.compile(r""""[^"]*"?|'[^']*'?|(?:Bearer |Basic )?[^\s&,;)}]+""")
 _URL_PASSWORD = re.compile(r"(?<=://)([^/\s:@]{0,200}:)?[^/\s]{1,2000}(?=@)")
 _SHORTEST_TO_SEARCH = 6  # A shorter secret would match by chance.
@@ -78,9 +79,11 @@ def masked_arguments(arguments: Sequence[str], secrets: Iterable[str] = ()) -> l
     masked = []
     for before, argument in pairwise(["", *arguments]):
         key, equals, _ = argument.partition("=")
-        if before.startswith("-") and "=" not in before and names_a_secret(before) and argument[:2] != "--":
+        # As in `--api-key VALUE` and `--opts api_key VALUE`. A bare `token` may be a column's name.
+        follows_a_key = _KEY.fullmatch(before) and before != "token" and names_a_secret(before)
+        if follows_a_key and not argument.startswith("--"):
             argument = MASK
-        elif equals and re.fullmatch(r"[\w.+-]+", key) and names_a_secret(key):
+        elif equals and _KEY.fullmatch(key) and names_a_secret(key):
             argument = f"{key}={MASK}"
         for secret in known:
             argument = argument.replace(secret, MASK)

@@ -40,6 +40,8 @@ class Recording:
         self.closed_step: int | None = None  # The last that a user's loop closed.
         self.guard = Guard(lambda: self.step)
         self.phases = Phases()
+        self.writes_pickle = True
+        self.is_abandoned = False  # The script has let go of it, and it is about to be closed.
         self._own_outboxes: dict[str, Outbox] = {}
         self._other_outboxes = other_outboxes
         self._roles: dict[tuple[str, str], Role] = {}
@@ -48,7 +50,7 @@ class Recording:
     @property
     def active(self) -> bool:
         """False once it has ended, and in a forked child."""
-        return self.status is None and self._pid == os.getpid()
+        return self.status is None and not self.is_abandoned and self._pid == os.getpid()
 
     @cached_property
     def transfer(self) -> Transfer:
@@ -87,7 +89,7 @@ class Recording:
 
     def finish(self, error: BaseException | None = None, *, pickle: bool = True) -> None:
         """End the recording, cleanly or with `error`."""
-        self.end(Ending.of(error), pickle=pickle)
+        self.end(Ending.of(error), pickle=pickle and self.writes_pickle)
 
     def end(self, ending: Ending, *, pickle: bool) -> None:
         self.status = ending.status

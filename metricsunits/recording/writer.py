@@ -11,18 +11,22 @@ import pyarrow as pa
 
 from metricsunits.recording.clock import Clock, Ticker
 from metricsunits.recording.progress import Progress
+from metricsunits.store.atomic import remove_leftovers
 from metricsunits.store.encoding import batch_of, columns_of_groups, encode
 from metricsunits.store.journal.reading import read_folder
 from metricsunits.store.journal.writing import Journal
 from metricsunits.store.results_pickle import FILE_NAME, write_results_pickle
 from metricsunits.store.rows import Group, Layout, Outbox
-from metricsunits.store.tables import InMemory, Tables
+from metricsunits.store.sources import InMemory
+from metricsunits.store.tables import Tables
 from metricsunits.store.writers import Ending
+from metricsunits.words import size
 
 _log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.5
 _BATCH_ROWS = 1 << 15
+_LARGE_PICKLE = 10**9
 # How long a fork, or the end of a run, waits for a flush that a dead file system may never finish.
 _FORK_PATIENCE_SECONDS = 2.0
 _CLOSE_PATIENCE_SECONDS = 60.0
@@ -61,7 +65,7 @@ class Writer:
         self._lock = threading.RLock()
         self._last_progress: dict[str, Any] | None = None
         _live.add(self)
-        self._ticker = clock.start(Ticker("journal", FLUSH_SECONDS, self.flush))
+        self._ticker = clock.start(Ticker("journal", FLUSH_SECONDS, self._tick))
 
     @property
     def active(self) -> bool:
@@ -79,6 +83,12 @@ class Writer:
                 self.journal.beat(self._write())
                 if sync:
                     self.journal.sync()
+
+    def _tick(self) -> None:
+        self.flush()
+        if self.active:
+            with self._lock:
+                self.journal.seal_some()
 
     def _write(self) -> dict[str, Any]:
         """Returns how far the rows have got. All that happened before its `clock_ns` is among them."""
@@ -106,6 +116,8 @@ class Writer:
             return
         with self._lock:
             self._last_progress = self._write()
+            self.journal.beat(self._last_progress)
+            self.journal.seal_the_rest()
             self.journal.close(ending, self._last_progress)
         if pickle:
             self.write_pickle()
@@ -119,8 +131,16 @@ class Writer:
 
     def write_pickle(self) -> None:
         """Write everything in the folder's journal, by any writer, to its results pickle."""
+        path = self.journal.folder / FILE_NAME
         try:
-            write_results_pickle(read_folder(self.journal.folder), self.journal.folder / FILE_NAME)
+            remove_leftovers(path.parent, older_than_seconds=60)
+            write_results_pickle(read_folder(path.parent), path)
+            if (written := path.stat().st_size) > _LARGE_PICKLE:
+                _log.warning(
+                    "%s takes %s. metricsunits does not need it: pass pickle=False or --no-pickle to leave it out",
+                    path,
+                    size(written),
+                )
         except Exception as error:  # The journal is the record; a run must not fail over its summary.
             if not self.journal.warned:
                 _log.warning("%s was not written (%s); the journal has the rows", FILE_NAME, error)

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,7 +22,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(path).resolve()  # A symbolic link stays one.
     temporary = _sibling(target)
     try:
-        with temporary.open("xb") as file:
+        with temporary.open("x+b") as file:
             with suppress(OSError):
                 shutil.copymode(target, temporary)
             yield file
@@ -44,3 +45,20 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         probe.unlink()
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in `folder` survive a loss of power, before the files that they replace are removed."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_leftovers(folder: Path, older_than_seconds: float = 0) -> None:
+    """Remove what `atomic_write` had begun there when its process was killed."""
+    for path in folder.glob(".*.????????.tmp"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime >= older_than_seconds:
+                path.unlink()

@@ -18,6 +18,20 @@ from metricsunits.store.schemas import columns_of
 ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
+LABELS = pa.dictionary(pa.int32(), pa.string())
+_STORED = {"n": pa.null(), "b": pa.bool_(), "i": pa.int64(), "f": pa.float64(), "t": LABELS}
+_LETTERS = {kind: letter for letter, kind in _STORED.items()}
+
+
+def letters_of(schema: pa.Schema) -> dict[str, str]:
+    """The columns of stored rows, as JSON can hold them."""
+    return {field.name: _LETTERS[field.type] for field in schema}
+
+
+def schema_of(letters: Mapping[str, str]) -> pa.Schema:
+    return pa.schema([(name, _STORED[letter]) for name, letter in letters.items()])
+
+
 def _bits(flags: np.ndarray) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
@@ -26,6 +40,18 @@ def _numbers(values: np.ndarray, null: np.ndarray) -> pa.Array:
     data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     validity = _bits(~null) if null.any() else None
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def integers(values: pa.Array, blank: int) -> np.ndarray:
+    """A column of 32 or 64 bits, with `blank` for null. `to_numpy` would import pandas too."""
+    if values.null_count == len(values):
+        return np.full(len(values), blank)
+    kind = np.dtype(np.int32 if values.type == pa.int32() else np.int64)
+    plain = np.frombuffer(values.buffers()[1], kind, len(values), values.offset * kind.itemsize)
+    if not values.null_count:
+        return plain
+    valid = np.unpackbits(np.frombuffer(values.buffers()[0], np.uint8), bitorder="little")
+    return np.where(valid[values.offset :][: len(values)], plain, blank)
 
 
 def _text(labels: Labels) -> pa.Array:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 GAPS = "gaps"
+GAP_COLUMNS: dict[str, type] = {"what": str, "reason": str, "message": str, "table": str, "count": int}
 MOST_GAPS = 256
 _MOST_TEXT = 400
 

@@ -83,6 +83,21 @@ def _redoes_end(later: WriterRecord, earlier: WriterRecord) -> bool:
     return (later.start_step or 0) <= earlier.step + 1
 
 
+def fell_short(writers: Sequence[WriterRecord]) -> tuple[int, int] | None:
+    """Where a run that ended cleanly got to, if an attempt that did not end cleanly had got further."""
+    standing = set(counting(writers))
+    reached = [
+        writer.step or 0 for writer in standing if not writer.joined and writer.status is Status.COMPLETE
+    ]
+    replaced = [
+        each for each in writers if each not in standing and each.start_step is not None and not each.joined
+    ]
+    further = max(
+        (writer.step or 0 for writer in replaced if writer.status is not Status.COMPLETE), default=0
+    )
+    return (max(reached), further) if reached and max(reached) < further else None
+
+
 def absent_ranks(writers: Sequence[WriterRecord]) -> tuple[int, int] | None:
     """How many ranks are on record and how many there were, unless those are the same."""
     ranks = [writer for writer in counting(writers) if writer.world_size and not writer.joined]

@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from metricsunits.store.atomic import atomic_write
-from metricsunits.store.chunks import column_as, common_types
-from metricsunits.store.tables import Tables, chunks
+from metricsunits.store.chunks import column_as
+from metricsunits.store.tables import Tables, chunks, types_of
 
 FILE_NAME = "results.pickle"
 FORMAT = "metricsunits"
@@ -105,12 +105,10 @@ class _Writer:
         """Push one table's dict of columns."""
         rows = 0
         filled: Counter[str] = Counter()
-        schemas: dict[pa.Schema, None] = {}
         for piece in _pieces(results, name):
             rows += piece.num_rows
             filled.update({column: len(piece) - piece[column].null_count for column in piece.column_names})
-            schemas[piece.schema.remove_metadata()] = None
-        types = common_types(name, schemas)
+        types = types_of(results, name)
         gaps: dict[str, int] = {}
         lists: dict[str, bytes] = {}
         file = self._file

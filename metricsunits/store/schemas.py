@@ -22,6 +22,15 @@ STANDARD: dict[str, dict[str, type]] = {
     "system": {**COMMON, "node": str, "dimension": str, "name": str, "value": float, "time_ns": int},
 }
 
+# The columns that, with `slave`, tell one series of a table from another.
+SERIES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("arrays", "tensors", "roles"), ("unit", "attr")),
+    **dict.fromkeys(("scalars", "spans"), ("name",)),
+    "system": ("node", "dimension", "name", "type"),
+}
+
+# A segment's own columns: each row's place in the order of recording, and in a compacted run who recorded it.
+ROW, COLLECTOR = "_row", "_collector"
 # The column that tells apart the rows of runs that were loaded together.
 RUN = "run"
 # The table that says which array is a weight, a gradient, an output or a buffer.

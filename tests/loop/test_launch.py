@@ -104,9 +104,10 @@ def test_a_slow_pickle_does_not_replace_a_fuller_one_for_good(start, monkeypatch
         Path("run/results.pickle").write_bytes(stale)
 
     monkeypatch.setattr(Writer, "write_pickle", overtaken)
-    first.close()
+    first.close(ValueError("so it does not leave the pickle to the other"))
     found = pickle.loads(Path("run/results.pickle").read_bytes())
-    assert found["meta"]["complete"] and list(found["tables"]["scalars"]["value"]) == [0, 1, 1]
+    assert all(each["status"] for each in found["meta"]["writers"])
+    assert list(found["tables"]["scalars"]["value"]) == [0, 1, 1]
 
 
 def test_the_rank_comes_from_the_environment_without_pytorch(monkeypatch):

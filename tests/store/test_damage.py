@@ -117,8 +117,8 @@ def test_512_ranks_are_read_whole_with_few_descriptors(tmp_path, clock):
         recording.finish(pickle=False)
     code = """
 import sys, metricsunits as mu
-from metricsunits.store.journal import streams
-streams._SMALL_FILE = 0
+from metricsunits.store import handles
+handles._SMALL_FILE = 0
 print(sum(mu.load(sys.argv[1]).table("scalars")["value"].to_pylist()))
 """
     done = subprocess.run(

@@ -1,63 +1,24 @@
 """The rows of `arrays` or `scalars` as named curves on one axis, for the summary, pictures and report."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from metricsunits.analysis.arrays.statistics import columns_for, values_of
 from metricsunits.errors import UsageError
-from metricsunits.query.attempts import current
 from metricsunits.query.grouping import greatest_in, groups, least_in
-from metricsunits.query.results import Results
-from metricsunits.words import listing
+from metricsunits.words import listing, natural
 
 PLACE = ["slave", "job", "step"]
 
-# What can be drawn, and what it means. The last three are ratios of two columns.
-MEANINGS = {
-    "delta": "L1 norm of the change",
-    "delta_l2": "L2 norm of the change",
-    "abs": "L1 norm",
-    "l2": "L2 norm",
-    "mean": "mean",
-    "std": "standard deviation",
-    "min": "least element",
-    "max": "greatest element",
-    "size": "elements",
-    "zeros": "zero elements",
-    "nans": "NaN elements",
-    "infs": "infinite elements",
-    "unchanged": "unchanged elements",
-    "update_ratio": "delta_l2 / l2",
-    "zero_share": "zeros / size",
-    "unchanged_share": "unchanged / size",
-}
-_RATIOS = {
-    "update_ratio": ("delta_l2", "l2"),
-    "zero_share": ("zeros", "size"),
-    "unchanged_share": ("unchanged", "size"),
-}
 # A job that holds several steps is cut into at most this many positions.
 _MOST_TICKS = 1 << 20
 
 
-def columns_for(statistics: Iterable[str]) -> list[str]:
-    """The columns of `arrays` that curves of these statistics are made from."""
-    columns = [*PLACE, "unit", "attr"]
-    for statistic in statistics:
-        if statistic not in MEANINGS:
-            raise UsageError(f"there is no statistic {statistic!r}; there are {', '.join(MEANINGS)}")
-        columns += _RATIOS.get(statistic, [statistic])
-    return list(dict.fromkeys(columns))
-
-
-def natural(name: str | None) -> list[str | tuple[int, str]]:
-    """A sort key that puts rank2 before rank10."""
-    parts = re.split(r"([0-9]+)", name or "")
-    return [(len(part), part) if number % 2 else part for number, part in enumerate(parts)]
+def name_of(parts: Iterable[str | None]) -> str:
+    return ".".join(filter(None, parts)) or "(unnamed)"
 
 
 def matching(names: Sequence[str], patterns: str | Iterable[str] | None, what: str) -> np.ndarray:
@@ -72,11 +33,6 @@ def matching(names: Sequence[str], patterns: str | Iterable[str] | None, what: s
             raise UsageError(f"no {what} matches {pattern!r}; there are {known}")
         chosen |= fitting
     return chosen
-
-
-def numbers(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """A column as floats, with NaN for null, and where it is not null."""
-    return column.cast(pa.float64(), safe=False).to_numpy(), column.is_valid().to_numpy()
 
 
 class Curves:
@@ -94,7 +50,7 @@ class Curves:
         self.name, first = groups(*(rows[column] for column in name_columns))
         self.fetch = fetch or rows.select
         self.keys = rows.select(name_columns).take(first).to_pylist()
-        self.names = [".".join(filter(None, key.values())) or "(unnamed)" for key in self.keys]
+        self.names = [name_of(key.values()) for key in self.keys]
         slave, first = groups(rows["slave"])
         found = [name or "(unnamed)" for name in rows["slave"].take(first).to_pylist()]
         order = sorted(range(len(found)), key=lambda number: natural(found[number]))
@@ -129,15 +85,13 @@ class Curves:
 
     def values(self, statistic: str) -> tuple[np.ndarray, np.ndarray]:
         """The rows that have this statistic, and their values."""
-        if statistic in _RATIOS:
-            ratio = self.fetch(list(_RATIOS[statistic]))
-            (above, has_above), (below, has_below) = map(numbers, ratio.columns)
-            with np.errstate(all="ignore"):  # An array of zeros has no ratio, which is not a NaN of the run.
-                values, valid = above / below, has_above & has_below & (below != 0)
-        else:
-            values, valid = numbers(self.fetch([statistic])[statistic])
+        values, valid = values_of(statistic, self.fetch(columns_for([statistic])))
         rows = np.flatnonzero(valid)
         return rows, values if len(rows) == len(values) else values[rows]
+
+    def tally(self, statistic: str | None, rows: np.ndarray, *, non_finite: bool = False) -> np.ndarray:
+        """For each name, how many rows of the run `rows` stand for: all that have `statistic`, or the non-finite."""
+        return np.bincount(self.name[rows], minlength=len(self.names))
 
     def first_of(self, statistics: Sequence[str]) -> tuple[list[str | None], np.ndarray, np.ndarray]:
         """For each name the first of `statistics` that it has; then the rows that have theirs, and the values."""
@@ -159,23 +113,6 @@ class Curves:
         return {column: self.rows[column][row].as_py() for column in PLACE}
 
 
-def array_curves(results: Results) -> Curves:
-    """The rows of `arrays`. A statistic is decoded each time that it is asked for, and not kept."""
-
-    def fetch(columns: list[str]) -> pa.Table:
-        return current(results, "arrays", columns)
-
-    return Curves(current(results, "arrays", columns_for([]), encoded=True), "unit", "attr", fetch=fetch)
-
-
 def taken(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`column[rows]` for distinct rows in order, with no copy if they are all there."""
     return column if len(rows) == len(column) else column[rows]
-
-
-def scalar_curves(results: Results) -> list[Curves]:
-    """The rows of `scalars`, in one set of curves for each axis: the master's own values have no job."""
-    rows = current(results, "scalars", [*PLACE, "name", "value"], encoded=True)
-    in_job = rows["job"].is_valid()
-    parts = (rows.filter(chosen) for chosen in (in_job, pc.invert(in_job)))
-    return [Curves(part, "name") for part in parts if part.num_rows]

@@ -1,12 +1,13 @@
 """Which rows of two runs belong together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
-from metricsunits.analysis.arrays.tracks import Track, Tracks
+from metricsunits.progress import counted
+from metricsunits.query.tracks import Track, Tracks
 
 _ROW_BITS = 24
 
@@ -30,20 +31,31 @@ class _Side:
 
     def __init__(self, tracks: list[Track], by_job: bool) -> None:
         self.tracks = tracks
-        self.index = np.concatenate([np.arange(each.rows.start, each.rows.stop) for each in tracks])
         when = np.concatenate([_within_jobs(each) if by_job else _steps(each) for each in tracks])
+        self.index: np.ndarray | None = None  # Into the tracks' rows, one track after another; None for all.
         if not (when[1:] > when[:-1]).all():
-            when, kept = np.unique(when, return_index=True)
-            self.index = self.index[kept]
+            when, self.index = np.unique(when, return_index=True)
         self.when = when
 
     def keep(self, which: np.ndarray) -> None:
-        self.index, self.when = self.index[which], self.when[which]
+        self.index, self.when = (
+            np.flatnonzero(which) if self.index is None else self.index[which],
+            self.when[which],
+        )
+
+    def column(self, name: str) -> list[np.ndarray]:
+        """The values, and which of them are known."""
+        parts = zip(*((track[name], track.known(name)) for track in self.tracks), strict=True)
+        whole = (np.concatenate(each) if each[1:] else each[0] for each in parts)
+        return [each if self.index is None else each[self.index] for each in whole]
 
     def row(self, position: int) -> tuple[Track, int]:
-        index = int(self.index[position])
-        track = next(each for each in self.tracks if each.rows.start <= index < each.rows.stop)
-        return track, index - track.rows.start
+        row = position if self.index is None else int(self.index[position])
+        for track in self.tracks:
+            if row < len(track):
+                break
+            row -= len(track)
+        return track, row
 
 
 def _steps(track: Track) -> np.ndarray:
@@ -72,40 +84,41 @@ class Pair:
 
     def values(self, column: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The good run's, the bad run's, and where both are known."""
-        (good, good_known), (bad, bad_known) = (
-            [each[side.index] for each in side.tracks[0].table.column(column)] for side in self._sides
-        )
+        (good, good_known), (bad, bad_known) = (side.column(column) for side in self._sides)
         return good, bad, good_known & bad_known
 
     def rows(self, position: int) -> list[tuple[Track, int]]:
         return [side.row(position) for side in self._sides]
 
 
-def pairs_of(good: Tracks, bad: Tracks, kind: str) -> tuple[list[Pair], dict[tuple[str, str], Reason]]:
-    """The pairs, and why others have no partner. Any slave may get any job, so runs with jobs match by job."""
+def pairs_of(good: Tracks, bad: Tracks, kind: str, notes: dict[tuple[str, str], Reason]) -> Iterator[Pair]:
+    """The pairs, one at a time; `notes` gets why others have no partner.
+
+    Any slave may get any job, so runs with jobs match by job.
+    """
     slaves = [{track.slave for track in run} for run in (good, bad)]
     alone = all(len(names) == 1 for names in slaves)
     by_job = good.has_jobs and bad.has_jobs and not alone
     sides = [_keyed(run, ignore_slave=alone or by_job) for run in (good, bad)]
-    pairs, notes = [], {}
+    left_over = np.zeros(2, int)
     for side, other, label in zip(sides, sides[::-1], ONLY_IN, strict=True):
         others_slaves = {key[0] for key in other}
         for key in (key for key in side if key not in other):
             track = side[key][0]
             what = (kind, track.name) if key[0] in others_slaves or not other else ("slave", str(track.slave))
             notes[what] = ONLY_IN[label]
-    for key in (key for key in sides[0] if key in sides[1]):
+    for key in counted(f"comparing {kind}s", [key for key in sides[0] if key in sides[1]]):
         tracks = sides[0][key] + sides[1][key]
         if by_job and any(len(each) > 1 and np.diff(each.step).min() > 1 for each in tracks):
             notes[kind, tracks[0].name] = Reason.OWN_STEPS
         elif len((pair := Pair(sides[0][key], sides[1][key], by_job)).when):
-            pairs.append(pair)
+            left_over = np.maximum(left_over, pair.left_over)
+            yield pair
         else:
             notes[kind, pair.name] = Reason.NO_COMMON_STEP
-    for number, label in enumerate(ONLY_IN):
-        if most := max((pair.left_over[number] for pair in pairs), default=0):
+    for most, label in zip(left_over.tolist(), ONLY_IN, strict=True):
+        if most:
             notes["steps", f"{most:,} of the {label} run's steps of {kind}s"] = ONLY_IN[label]
-    return pairs, notes
 
 
 def _keyed(tracks: Iterable[Track], *, ignore_slave: bool) -> dict[tuple[Any, ...], list[Track]]:

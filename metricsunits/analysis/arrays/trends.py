@@ -1,6 +1,6 @@
 """How each curve went, in a few figures, and which curves deserve a look first."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,20 @@ NO_COURSE: dict[str, Any] = {
 }
 
 
-def non_finite(curves: Curves, rows: np.ndarray) -> list[dict[str, Any]]:
-    """For each name, how many of the broken `rows` are its own, and where the first is."""
+def non_finite(curves: Curves, statistic: str, rows: np.ndarray) -> list[dict[str, Any]]:
+    """For each name, how many of the broken `rows` of `statistic` are its own, and where the first is."""
     count = len(curves.names)
     first = least_in(curves.name[rows], curves.position[rows], count)
     return [
         {"non_finite": int(number), "first_non_finite": curves.place(rows[index]) if number else None}
-        for number, index in zip(np.bincount(curves.name[rows], minlength=count), first, strict=True)
+        for number, index in zip(curves.tally(statistic, rows, non_finite=True), first, strict=True)
     ]
 
 
-def courses(curves: Curves, rows: np.ndarray, values: np.ndarray) -> list[dict[str, Any]]:
-    """How each name's `values` went, over all slaves."""
+def courses(
+    curves: Curves, statistics: Sequence[str | None], rows: np.ndarray, values: np.ndarray
+) -> list[dict[str, Any]]:
+    """How each name's `values` went, over all slaves. They are those of its own one of `statistics`."""
     name, position, count = taken(curves.name, rows), taken(curves.position, rows), len(curves.names)
     buckets = Buckets.over(position, TREND_POINTS)
     found = extremes(buckets.cells(name, position), position, values, count * buckets.number)
@@ -39,7 +41,9 @@ def courses(curves: Curves, rows: np.ndarray, values: np.ndarray) -> list[dict[s
     first, last = least_in(name, position, count), greatest_in(name, position, count)
     lowest, highest = np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)
     figures = []
-    for number, records in enumerate(np.bincount(name, minlength=count).tolist()):
+    tallies = {statistic: curves.tally(statistic, rows) for statistic in set(statistics)}
+    for number, statistic in enumerate(statistics):
+        records = int(tallies[statistic][number])
         course: dict[str, Any] = {"axis": curves.axis, **NO_COURSE}
         if records:
             course["records"], course["trend"] = records, trends[number].tolist()
@@ -66,8 +70,9 @@ def _dips(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 def describe(curves: Curves, statistic: str) -> list[dict[str, Any]]:
     """The course and the non-finite values of one statistic, for each name."""
     rows, values = curves.values(statistic)
-    broken = non_finite(curves, rows[~np.isfinite(values)])
-    return [course | found for course, found in zip(courses(curves, rows, values), broken, strict=True)]
+    broken = non_finite(curves, statistic, rows[~np.isfinite(values)])
+    went = courses(curves, [statistic] * len(curves.names), rows, values)
+    return [course | found for course, found in zip(went, broken, strict=True)]
 
 
 def notability(row: dict[str, Any]) -> tuple[bool, float]:

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from metricsunits.analysis.system.series import NODE_TOTAL, Patterns, by_dimension_and_node, choose
+from metricsunits.analysis.system.series import NODE_TOTAL, Patterns, by_dimension_and_node, choose, mean_of
 from metricsunits.query.results import Results
+from metricsunits.words import size
 
 
 def system(results: Results, dimensions: Patterns = None, names: Patterns = None) -> dict[str, Any]:
@@ -20,8 +21,7 @@ def system(results: Results, dimensions: Patterns = None, names: Patterns = None
     overall = {}
     for dimension, nodes in by_dimension_and_node(chosen.series).items():
         for node, series in nodes.items():
-            mean = np.concatenate([each.values for each in series]).mean()
-            totals.setdefault(node, {})[dimension] = float(mean)
+            totals.setdefault(node, {})[dimension] = mean_of(series)
         overall[dimension] = float(np.mean([totals[node][dimension] for node in nodes]))
     return {
         "totals": {**totals, NODE_TOTAL: overall} if totals else {},
@@ -29,12 +29,12 @@ def system(results: Results, dimensions: Patterns = None, names: Patterns = None
         "series": [
             {
                 **{"node": each.node, "dimension": each.dimension, "name": each.name},
-                "samples": len(each.values),
-                "mean": float(each.values.mean()),
-                "min": float(each.values.min()),
-                "max": float(each.values.max()),
-                "first_ns": int(each.times_ns[0]),
-                "last_ns": int(each.times_ns[-1]),
+                "samples": each.samples,
+                "mean": each.mean,
+                "min": each.lowest,
+                "max": each.highest,
+                "first_ns": each.first_ns,
+                "last_ns": each.last_ns,
             }
             for each in chosen.series
         ],
@@ -53,5 +53,4 @@ def amount(value: float, unit: str) -> str:
         return f"{value:.1f}{unit}"
     if not unit.startswith("B"):
         return f"{value:,.0f}{unit}" if 100 <= abs(value) < 1e12 else f"{value:.3g}{unit}"
-    power = sum(abs(value) >= 999.5 * 1000**power for power in range(5))
-    return f"{value / 1000**power:.3g} {' kMGTP'[power].strip()}{unit}"
+    return size(value) + unit.removeprefix("B")

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from metricsunits.analysis.system import series as system_series
 from metricsunits.analysis.system.figures import amount
 from metricsunits.analysis.system.series import NODE_TOTAL, Line, Patterns, Series
-from metricsunits.query.attempts import current
+from metricsunits.query.attempts import pieces
 from metricsunits.query.results import Results
+from metricsunits.store.sources import Filter
+from metricsunits.store.tables import sources_of
 
 _GAP = 1.75  # In periods: a longer wait for a sample means that at least one is missing.
 _MOST_STEPS = 100
@@ -66,8 +69,8 @@ def heatmap_grid(
     if not chosen.series:
         return Heatmap([], note=chosen.note)
     periods = _periods(chosen.series)
-    start = min(int(each.times_ns[0]) - periods[each] for each in chosen.series)
-    span = max(int(each.times_ns[-1]) for each in chosen.series) - start
+    start = min(each.first_ns - periods[each] for each in chosen.series)
+    span = max(each.last_ns for each in chosen.series) - start
     if span >= 2**62:
         return Heatmap([], note="The samples are more than a century apart; are their times right?")
     # Columns that divide the period keep regular samples apart, and still show nodes that are out of phase.
@@ -76,7 +79,10 @@ def heatmap_grid(
     width = period / parts if parts else span / columns
     edges = np.arange(min(math.ceil(span / width - 1e-6), columns) + 1) * width
 
-    on_grid = {each: _on_grid(each, periods[each], start, edges) for each in chosen.series}
+    on_grid = {
+        each: _on_grid(each, periods[each], start, edges)
+        for each in sorted(chosen.series, key=lambda each: each.node)
+    }
     shown = system_series.lines_of(chosen).values()
     rows = [row for lines in shown for row in _rows(lines, on_grid)]
     folded = any(lines[-1].node == NODE_TOTAL for lines in shown)
@@ -86,8 +92,8 @@ def heatmap_grid(
 
 def _periods(series: list[Series]) -> dict[Series, int]:
     """Each series' period. A series that is too short to tell borrows that of the others."""
-    own = [system_series.period_ns(each.times_ns) for each in series]
-    sure = [period if len(each.times_ns) > 4 else None for each, period in zip(series, own, strict=True)]
+    own = [each.period_ns for each in series]
+    sure = [period if each.samples > 4 else None for each, period in zip(series, own, strict=True)]
     guesses = [period for period in own if period and period <= _LONGEST_GUESS_NS]
     known = sorted(filter(None, sure)) or sorted(guesses) or [system_series.USUAL_PERIOD_NS]
     return {each: period or known[len(known) // 2] for each, period in zip(series, sure, strict=True)}
@@ -122,30 +128,44 @@ def _rows(lines: list[Line], on_grid: dict[Series, np.ndarray]) -> Iterator[Row]
     members = [each for series in lines[0].members for each in series]
     dimension, unit = members[0].dimension, members[0].unit
     # Processes share a scale of whole cores, or a sleeping one would look as busy as a spinning one.
-    cores = max(math.ceil(max(each.values.max() for each in members) / 100 - 0.1), 1)
+    cores = max(math.ceil(max(each.highest for each in members) / 100 - 0.1), 1)
     scales = {system_series.PERCENT: None, system_series.CORE_PERCENT: 100.0 * cores}
     for node, name, nodes in lines:
         values = _mean([_mean([on_grid[each] for each in series]) for series in nodes])
-        samples = nodes[0][0].values if sum(map(len, nodes)) == 1 else values
+        samples = [nodes[0][0].highest] if sum(map(len, nodes)) == 1 else values
         yield Row(node, dimension, name, unit, values, scales.get(unit, float(np.nanmax(samples, initial=0))))
+
+
+def _ends(rows: pa.Table, column: str) -> pa.Table:
+    ends = rows.group_by(["slave", "step"], use_threads=False).aggregate([(column, "max")])
+    return ends.rename_columns({f"{column}_max": column})
 
 
 def _steps(results: Results, start: int, span: int) -> tuple[list[tuple[int, float]], str | None]:
     """Where the steps of the slave that made most of them ended; every n-th, if they are many."""
     for table, column in (("spans", "end_ns"), ("scalars", "time_ns"), ("arrays", "time_ns")):
-        columns, time = ["slave", "step", column], pc.field(column)
-        wanted = (time >= start) & (time <= start + span) & pc.field("step").is_valid()
-        if table == "spans":
-            columns, wanted = [*columns, "kind"], wanted & (pc.field("kind") == "step")
-        rows = current(results, table, columns, encoded=True).filter(wanted)
-        if not rows.num_rows:
+        where = Filter({column: (start, start + span)}, {"kind": ["step"]} if table == "spans" else {})
+        # Of a long run only round steps are looked at, as no others would be shown.
+        steps_at_most = max(
+            (source.steps[1] for source in sources_of(results, table) if source.steps), default=0
+        )
+        stride = next(10**power for power in range(19) if steps_at_most // 10**power <= _MOST_STEPS**2 * 10)
+        found = []
+        for piece in pieces(results, table, ["slave", "step", column], where, encoded=False):
+            step = piece["step"].fill_null(-1).to_numpy()
+            found.append(
+                _ends(piece.filter(piece["step"].is_valid().to_numpy() & (step % stride == 0)), column)
+            )
+        if not any(found):
             continue
-        ends = rows.group_by(["slave", "step"], use_threads=False).aggregate([(column, "max")])
+        ends = _ends(pa.concat_tables(found), column)
         slaves = pc.value_counts(ends["slave"]).to_pylist()
         slave = max(slaves, key=lambda each: each["counts"])["values"]
         own = ends.filter(pc.field("slave").is_null() if slave is None else pc.field("slave") == slave)
-        steps, times = (own.sort_by("step")[name].to_numpy() for name in ("step", f"{column}_max"))
-        every = next(n * 10**p for p in range(19) for n in (1, 2, 5) if n * 10**p * _MOST_STEPS >= len(steps))
+        steps, times = (own.sort_by("step")[name].to_numpy() for name in ("step", column))
+        every = next(
+            n * 10**p for p in range(19) for n in (1, 2, 5) if n * 10**p * _MOST_STEPS >= len(steps) * stride
+        )
         shown = np.diff(steps // every, prepend=(steps[0] - 1) // every) > 0
         marks = zip(steps[shown].tolist(), ((times[shown] - start) / 1e9).tolist(), strict=True)
         return list(marks), slave if len(slaves) > 1 else None

@@ -1,19 +1,19 @@
 """The `system` table as series in time order, with each host counted once, and the choice among them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
-from metricsunits.analysis.arrays.curves import natural
 from metricsunits.errors import UsageError
-from metricsunits.query.attempts import current
+from metricsunits.query.bands import Cache
 from metricsunits.query.results import Results, require_results
-from metricsunits.words import listing
+from metricsunits.query.tracks import Track, Tracks, in_reading_order
+from metricsunits.words import listing, natural
 
 Patterns: TypeAlias = "str | Iterable[str] | None"
 
@@ -43,12 +43,34 @@ _ORDER = (
 
 @dataclass(frozen=True, eq=False)
 class Series:
+    """Its figures are at hand. Its samples are read when they are asked for."""
+
     node: str
     dimension: str
     name: str
     unit: str
-    times_ns: np.ndarray  # Ascending. Each is the end of the time that its value describes.
-    values: np.ndarray
+    samples: int
+    mean: float
+    lowest: float
+    highest: float
+    first_ns: int
+    last_ns: int
+    period_ns: int | None
+    read: Callable[[], tuple[np.ndarray, np.ndarray]]
+
+    @property
+    def times_ns(self) -> np.ndarray:
+        """Ascending. Each is the end of the time that its value describes."""
+        return self.read()[0]
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.read()[1]
+
+
+def mean_of(series: Sequence[Series]) -> float:
+    """Of all their samples."""
+    return sum(each.mean * each.samples for each in series) / sum(each.samples for each in series)
 
 
 def period_ns(times_ns: np.ndarray) -> int | None:
@@ -82,44 +104,63 @@ def _unit(dimension: str, name: str) -> str:
     return next((unit for mark, unit in _UNITS.items() if re.search(mark, f"{dimension} {name}")), "")
 
 
-def all_series(results: Results) -> list[Series]:
+def _samples(tracks: list[Track], *, by_round: bool) -> tuple[np.ndarray, np.ndarray]:
+    usable = [(track, track.known("time_ns") & np.isfinite(track["value"])) for track in tracks]
+    times, values = (
+        np.concatenate([track[name][rows] for track, rows in usable]) for name in ("time_ns", "value")
+    )
+    slaves = sorted({track.slave or "" for track in tracks})
+    if len(slaves) > 1 or (times[1:] < times[:-1]).any():
+        order = np.argsort(times, kind="stable")
+        writers = np.repeat(
+            [slaves.index(track.slave or "") for track in tracks], [rows.sum() for _, rows in usable]
+        )[order]
+        order = order[_one_copy(times[order], writers)] if len(order) else order
+        times, values = times[order], values[order]
+    return _by_round(times) if by_round and len(times) else times, values
+
+
+def all_series(results: Results, cache: Cache | None = None) -> list[Series]:
     """Every series, ordered by dimension, node and name. A sample needs a time and a finite value.
 
     All series of a dimension have one unit. For that, a name stands in for an empty dimension, and
     SageMaker's `type` where both are missing.
     """
-    texts = ("node", "dimension", "name", "type", "slave")
-    table = current(require_results(results), "system", [*texts, "value", "time_ns"], encoded=True)
-    if table["time_ns"].null_count:
-        table = table.filter(table["time_ns"].is_valid()).combine_chunks()
-    if not table.num_rows:
-        return []
-    codes, labels = [], []
-    for column in (table[name].chunk(0) for name in texts):
-        if not pa.types.is_dictionary(column.type):  # Only SageMaker's files have a `type`.
-            column = pa.nulls(len(column), pa.string()).dictionary_encode()
-        words = column.dictionary.to_pylist()
-        codes.append(column.indices.fill_null(words.index("") if "" in words else len(words)).to_numpy())
-        labels.append([*words, ""])
-    values, times = table["value"].to_numpy(), table["time_ns"].to_numpy()
-    bare = np.logical_and(*(codes[column] == labels[column].index("") for column in (1, 2)))
-    parts = [*codes[:3], np.where(bare, codes[3], 0)]
-    key = np.ravel_multi_index(parts, [len(words) for words in labels[:4]])
-    order = np.argsort(key.astype(np.min_scalar_type(key.max())), kind="stable")  # A radix sort, if narrow.
-    order = order[np.isfinite(values)[order]]
+    tracks = Tracks(require_results(results), "system", cache)
+    alike: dict[tuple[str, ...], list[Track]] = {}
+    for track in in_reading_order(tracks):
+        node, dimension, name, kind = (
+            part or "" for part in track.key[1:]
+        )  # Only SageMaker's files have a `type`.
+        alike.setdefault((node, dimension, name, "" if dimension or name else kind), []).append(track)
     found = []
-    for rows in np.split(order, np.flatnonzero(np.diff(key[order])) + 1) if len(order) else []:
-        node, dimension, name, kind = (labels[column][codes[column][rows[0]]] for column in range(4))
-        rows = rows[np.argsort(times[rows], kind="stable")]
-        writers = codes[4][rows]
-        if (writers != writers[0]).any():
-            rows = rows[_one_copy(times[rows], writers)]
-        node = {"": "unknown", NODE_TOTAL: f"{NODE_TOTAL} (a node)"}.get(node, node)
+    for (node, dimension, name, kind), own in alike.items():
         # Without names, all cores are one series, and their samples would seem milliseconds apart.
-        own_times = _by_round(times[rows]) if kind and not name else times[rows]
-        dimension = dimension or name or kind or "unnamed"
-        name = name or dimension
-        found.append(Series(node, dimension, name, _unit(dimension, name), own_times, values[rows]))
+        read = partial(tracks.cache.get, own[0], partial(_samples, own, by_round=bool(kind)))
+        times, values = read()
+        if len(values):
+            node = {"": "unknown", NODE_TOTAL: f"{NODE_TOTAL} (a node)"}.get(node, node)
+            dimension = dimension or name or kind or "unnamed"
+            name = name or dimension
+            figures = (
+                float(values.mean()),
+                float(values.min()),
+                float(values.max()),
+                int(times[0]),
+                int(times[-1]),
+            )
+            found.append(
+                Series(
+                    node,
+                    dimension,
+                    name,
+                    _unit(dimension, name),
+                    len(values),
+                    *figures,
+                    period_ns(times),
+                    read,
+                )
+            )
     return sorted(_with_one_unit_each(found), key=_place)
 
 

@@ -66,7 +66,11 @@ def thin(spans: Spans, low: int, high: int, columns: int) -> Boxes:
     key = place * (colour.max(initial=0) + 1) + colour
     _, span, box, count = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
     place = place[span]
-    busy = np.bincount(box, np.maximum(end - start, 1e-3))
+    weight = spans.columns.get(
+        "weight", np.ones(len(spans), np.int8)
+    )  # Of a sample, how many spans each stands for.
+    busy = np.bincount(box, np.maximum(end - start, 1e-3) * weight)
+    count = count if np.max(weight, initial=1) == 1 else np.bincount(box, weight).astype(np.int64)
     total = np.bincount(place, busy)
     height = busy / total[place] * np.clip(total / np.maximum(last - first, 1e-3), _LEAST_HEIGHT, 1)[place]
     below = np.cumsum(height) - height

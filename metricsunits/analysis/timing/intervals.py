@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
+from itertools import count
+from math import isqrt
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from metricsunits.errors import UsageError
-from metricsunits.query.attempts import current
+from metricsunits.query.attempts import pieces
 from metricsunits.query.grouping import codes_of
 from metricsunits.query.results import Results, require_results
+from metricsunits.store.chunks import combine
 from metricsunits.store.schemas import NANOSECONDS
+from metricsunits.store.tables import chunks, scope_of, stored_sources
 
 _SUFFIXES = {**NANOSECONDS, "µs": 10**3, "min": 60 * 10**9, "h": 3600 * 10**9}
 _TIME = re.compile(rf"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{{1,3}})?) *({'|'.join(_SUFFIXES)})?")
 _TEXT = ("slave", "lane", "name", "kind")
 _FAR = 2**62
+HELD_SPANS = 1 << 20
 # PyTorch's profiler tells of steps and of waits for the loader only in the names of its spans.
 _PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})$")
 _PROFILER_WAIT = "enumerate(DataLoader)"
@@ -93,11 +101,45 @@ def is_profiler_wait(name: str) -> bool:
     return name.startswith(_PROFILER_WAIT)
 
 
-def recorded_spans(results: Results, *numbers: str) -> Spans:
-    """The spans that stand and have a start, with these columns of numbers. An open one ends before it starts."""
-    table = current(require_results(results), "spans", [*_TEXT, *numbers, "start_ns", "end_ns"], encoded=True)
-    if table["start_ns"].null_count:
-        table = table.filter(table["start_ns"].is_valid())
+def sampling(rows: int) -> int:
+    """1 if so many spans can be held, and else n to look at every n-th step: a prime, which no rhythm of a loop has."""
+    least = -(-rows // HELD_SPANS)
+    return (
+        1
+        if least <= 1
+        else next(n for n in count(max(least, 7)) if all(n % each for each in range(2, isqrt(n) + 1)))
+    )
+
+
+def span_count(results: Results) -> int:
+    if scope_of(results, "spans").columns:
+        return sum(map(len, chunks(results, "spans", [])))
+    return sum(source.rows for source in stored_sources(results, "spans"))
+
+
+def in_sample(spans: pa.Table, every: int) -> np.ndarray:
+    """Whole jobs where there are jobs, and else whole steps. A span that has neither is always in it."""
+    return pc.coalesce(spans["job"], spans["step"], 0).to_numpy() % every == 0
+
+
+def recorded_spans(
+    results: Results, *numbers: str, keep: Callable[[pa.Table], np.ndarray] | None = None
+) -> Spans:
+    """The spans that stand and have a start, with these columns of numbers. An open one ends before it starts.
+
+    `keep` chooses among each piece of them.
+    """
+    wanted = list(dict.fromkeys([*_TEXT, *numbers, "job", "step", "start_ns", "end_ns"]))
+    started = (
+        piece.filter(piece["start_ns"].is_valid()) if piece["start_ns"].null_count else piece
+        for piece in pieces(require_results(results), "spans", wanted)
+    )
+    table = combine(
+        "spans",
+        [piece.filter(keep(piece)) if keep else piece for piece in started if len(piece)],
+        wanted,
+        encoded=True,
+    )
     columns, words = {name: table[name].fill_null(-1).to_numpy() for name in numbers}, {}
     for name in _TEXT:
         columns[name], labels = codes_of(table[name])
@@ -106,9 +148,15 @@ def recorded_spans(results: Results, *numbers: str) -> Spans:
     return Spans({**columns, "start": start, "end": end, "open": table["end_ns"].is_null().to_numpy()}, words)
 
 
-def read_spans(results: Results) -> Spans:
+def sampled_spans(results: Results, *numbers: str) -> Spans:
+    """All, or of a long run those of every n-th step."""
+    every = sampling(span_count(results))
+    return recorded_spans(results, *numbers, keep=None if every == 1 else partial(in_sample, every=every))
+
+
+def read_spans(results: Results, keep: Callable[[pa.Table], np.ndarray] | None = None) -> Spans:
     """The spans as they are drawn. One that ends before it starts gets no length."""
-    spans = recorded_spans(results, "attempt", "step", "minibatch", "chunk")
+    spans = recorded_spans(results, "attempt", "step", "minibatch", "chunk", keep=keep)
     start, end, is_open = spans["start"], np.maximum(spans["end"], spans["start"]), spans["open"]
     if len(start) and int(end.max()) - int(start.min()) >= _FAR:
         raise UsageError("the spans are more than a century apart; is their time unit right?")
@@ -116,13 +164,6 @@ def read_spans(results: Results) -> Spans:
         process = spans.group("slave", "attempt")
         end[is_open] = extents(start, end, process, process.max() + 1)[1][process[is_open]]
     return spans.with_columns(end=end)
-
-
-def members(group: np.ndarray) -> Iterator[np.ndarray]:
-    """The positions of each value of `group`, in order."""
-    if len(group):
-        order = np.argsort(group, kind="stable")
-        yield from np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
 
 
 def extents(
@@ -147,13 +188,18 @@ def unions(start: np.ndarray, end: np.ndarray, group: np.ndarray, groups: int) -
     return lengths
 
 
-def window(spans: Spans, start: Time, end: Time, unit: str) -> tuple[int, int]:
-    """The part of the time of `spans` that lies between `start` and `end`, in nanoseconds."""
-    first, last = int(spans["start"].min()), int(spans["end"].max())
+def bounds(start: Time, end: Time, unit: str) -> tuple[int, int]:
     low = -_FAR if start is None else _nanoseconds("start", start, unit)
     high = _FAR if end is None else _nanoseconds("end", end, unit)
     if low >= high:
         raise UsageError(f"the window's start ({start}) must come before its end ({end})")
+    return low, high
+
+
+def window(spans: Spans, start: Time, end: Time, unit: str) -> tuple[int, int]:
+    """The part of the time of `spans` that lies between `start` and `end`, in nanoseconds."""
+    first, last = int(spans["start"].min()), int(spans["end"].max())
+    low, high = bounds(start, end, unit)
     low, high = max(low, first), min(high, last)
     if low > high or not len(spans.clipped(low, high)) or (low == high and first < last):
         times = " to ".join(f"{time / NANOSECONDS[unit]:.12g}" for time in (first, last))

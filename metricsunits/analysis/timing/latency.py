@@ -4,11 +4,10 @@ A range holds figures in milliseconds by name, as in `{"mean": 2.5, "std": 0.1, 
 """
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from metricsunits.analysis.timing.intervals import profiler_step
@@ -21,7 +20,9 @@ from metricsunits.analysis.timing.latency_evidence import (
     least_chance,
     slowdown,
 )
-from metricsunits.query.attempts import current
+from metricsunits.query.attempts import pieces
+from metricsunits.query.catalog import Catalog, as_numbers
+from metricsunits.query.grouping import codes_of
 from metricsunits.query.results import Results, require_results
 
 TOLERANCE = 0.2
@@ -29,6 +30,7 @@ MIN_MS = 0.1
 MIN_SAMPLES = 10
 FALSE_ALARMS = 0.01  # The chance that a healthy run fails, shared out among all comparisons.
 _WORST = 10
+_HELD_SPANS = 1 << 22
 _ALIKE = Margin(TOLERANCE / 4, 0.0)
 
 
@@ -43,48 +45,54 @@ class _Operation(NamedTuple):
     """The closed spans of one name. All durations are in milliseconds, and sorted."""
 
     pooled: np.ndarray
-    rows: np.ndarray  # Where each of `pooled` is in the table.
     by_slave: dict[str, np.ndarray]  # Of those slaves that have enough spans to be judged alone.
     only_slave: str | None
 
 
-def _operations(results: Results) -> tuple[pa.Table, dict[str, _Operation]]:
-    require_results(results)
-    spans = current(
-        results, "spans", ["name", "slave", "job", "step", "start_ns", "end_ns"], encoded=True, pooled=True
+def _operation_of(name: str) -> str:
+    """PyTorch numbers the name of each step, which would leave every one an operation with one span."""
+    return name if profiler_step(name) < 0 else "ProfilerStep"
+
+
+def _operations(results: Results) -> Iterator[tuple[str, _Operation]]:
+    """A few at a time are held. Runs that were loaded together are pooled."""
+    catalog = Catalog.of(require_results(results), "spans")
+    by_name: dict[str, list[int]] = {}
+    for number, (_, name) in enumerate(catalog.keys):
+        if name is not None:
+            by_name.setdefault(_operation_of(name), []).append(number)
+    for batch in catalog.batches([by_name[name] for name in sorted(by_name)], _HELD_SPANS):
+        found: dict[str, dict[str | None, list[np.ndarray]]] = {}
+        for series, counts, columns in catalog.scan(
+            ["start_ns", "end_ns"], [each for group in batch for each in group]
+        ):
+            lengths = as_numbers(pc.subtract(columns["end_ns"], columns["start_ns"])) / 1e6
+            for number, own in zip(series.tolist(), np.split(lengths, np.cumsum(counts)[:-1]), strict=True):
+                slave, name = catalog.keys[number]
+                if len(closed := own[own >= 0]):
+                    found.setdefault(_operation_of(name), {}).setdefault(slave, []).append(closed)
+        for name in sorted(found):
+            yield name, _sorted(found.pop(name))
+
+
+def _sorted(parts: dict[str | None, list[np.ndarray]]) -> _Operation:
+    own = {slave: np.concatenate(parts.pop(slave)) for slave in list(parts)}
+    for durations in own.values():
+        durations.sort()
+    if len(own) == 1:
+        ((slave, durations),) = own.items()
+        return _Operation(durations, {}, slave)
+    (pooled := np.concatenate(list(own.values()))).sort()
+    return _Operation(
+        pooled,
+        {slave: each for slave, each in own.items() if slave is not None and len(each) >= MIN_SAMPLES},
+        None,
     )
-    if not spans.num_rows:
-        return spans, {}
-    names, slaves = spans["name"].chunk(0), spans["slave"].chunk(0)
-    name, slave = (column.indices.fill_null(-1).to_numpy() for column in (names, slaves))
-    # PyTorch numbers the name of each step, which would leave every one an operation with one span.
-    joined: dict[str, int] = {}
-    labels = (label if profiler_step(label) < 0 else "ProfilerStep" for label in names.dictionary.to_pylist())
-    name = np.array([*(joined.setdefault(label, len(joined)) for label in labels), -1])[name]
-    nanoseconds = pc.subtract(spans["end_ns"], spans["start_ns"]).fill_null(-1).to_numpy()
-    usable = np.flatnonzero((nanoseconds >= 0) & (name >= 0))
-    order = usable[np.lexsort((nanoseconds[usable], name[usable]))]
-    name_labels, slave_labels = list(joined), [*slaves.dictionary.to_pylist(), None]
-    operations = {}
-    for rows in _runs(order, name) if len(order) else []:
-        each = _runs(rows[np.argsort(slave[rows], kind="stable")], slave)
-        by_slave = {
-            slave_labels[slave[own[0]]]: nanoseconds[own] / 1e6
-            for own in each
-            if len(own) >= MIN_SAMPLES and slave[own[0]] >= 0 and len(each) > 1
-        }
-        only = slave_labels[slave[rows[0]]] if len(each) == 1 else None
-        operations[name_labels[name[rows[0]]]] = _Operation(nanoseconds[rows] / 1e6, rows, by_slave, only)
-    return spans, dict(sorted(operations.items()))
-
-
-def _runs(rows: np.ndarray, key: np.ndarray) -> list[np.ndarray]:
-    return np.split(rows, np.flatnonzero(np.diff(key[rows])) + 1)
 
 
 def fit_ranges(results: Results) -> dict[str, Fitted]:
     """The ranges of each span name that has a closed span."""
-    return {name: _fit(operation) for name, operation in _operations(results)[1].items()}
+    return dict(sorted((name, _fit(operation)) for name, operation in _operations(results)))
 
 
 def _fit(operation: _Operation) -> Fitted:
@@ -155,11 +163,11 @@ def _figures(comparison: _Comparison, evidence: Evidence) -> dict[str, Any]:
     }
 
 
-def _too_few(operation: _Operation, fitted: Fitted | None) -> str | None:
+def _too_few(spans: int, fitted: Fitted | None) -> str | None:
     if fitted is None:
         return "it has no range"
-    if len(operation.pooled) < MIN_SAMPLES:
-        return f"too few samples: {len(operation.pooled)} in this run, and {MIN_SAMPLES} are needed"
+    if spans < MIN_SAMPLES:
+        return f"too few samples: {spans} in this run, and {MIN_SAMPLES} are needed"
     if (count := fitted.pooled.get("count", MIN_SAMPLES)) < MIN_SAMPLES:
         return f"too few samples: {count:g} in its range, and {MIN_SAMPLES} are needed"
     return None
@@ -174,12 +182,18 @@ def check_ranges(
     the worst of `slaves`; or, where `slave` is None, of all slaves together.
     """
     margin = Margin(tolerance, min_ms)
-    spans, operations = _operations(results)
-    reasons = {name: _too_few(operation, ranges.get(name)) for name, operation in operations.items()}
-    planned = {name: _comparisons(operations[name], ranges[name]) for name in reasons if not reasons[name]}
-    level = FALSE_ALARMS / max(sum(map(len, planned.values())), 1)
+    sizes, longest = {}, {}
+    for name, operation in _operations(results):
+        sizes[name], longest[name] = (
+            (len(operation.pooled), len(operation.by_slave) + 1),
+            float(operation.pooled[-_WORST:][0]),
+        )
+    reasons = {name: _too_few(spans, ranges.get(name)) for name, (spans, _) in sizes.items()}
+    planned = {name for name in reasons if not reasons[name]}
+    level = FALSE_ALARMS / max(sum(sizes[name][1] for name in planned), 1)
     slow = []
-    for name, comparisons in planned.items():
+    for name, operation in (each for each in _operations(results) if each[0] in planned):
+        comparisons = _comparisons(operation, ranges[name])
         if all(least_chance(len(each.durations), each.fitted) > level for each in comparisons):
             reasons[name] = f"too few samples to stand out among {len(planned):,} operations"
             continue
@@ -188,42 +202,66 @@ def check_ranges(
             for each in comparisons
             if (evidence := slowdown(each.durations, each.fitted, margin, level))
         ]
-        if found and not _only_renamed(operations[name], ranges[name], margin, level):
+        if found and not _only_renamed(operation, ranges[name], margin, level):
             alone = [each for each in found if each["slave"] is not None]
             alone.sort(key=lambda each: -each["ratio"])
             slow.append({"name": name, **(alone or found)[0], "slaves": [each["slave"] for each in alone]})
     slow.sort(key=lambda each: -each["added_ms"])
     return {
         "slow": slow,
-        "worst_spans": _worst_spans(spans, operations, ranges, margin, {each["name"] for each in slow}),
+        "worst_spans": _worst_spans(results, longest, ranges, margin, {each["name"] for each in slow}),
         "checked": [name for name, reason in reasons.items() if not reason],
         "not_checked": [
-            {"name": name, "count": len(operations[name].pooled), "reason": reason}
+            {"name": name, "count": sizes[name][0], "reason": reason}
             for name, reason in reasons.items()
             if reason
         ],
-        "not_seen": sorted(ranges.keys() - operations.keys()),
+        "not_seen": sorted(ranges.keys() - sizes.keys()),
     }
 
 
 def _worst_spans(
-    spans: pa.Table,
-    operations: Mapping[str, _Operation],
+    results: Results,
+    longest: Mapping[str, float],
     ranges: Mapping[str, Fitted],
     margin: Margin,
     slowed: set[str],
 ) -> list[dict[str, Any]]:
-    """The spans that lie furthest above their range, those of operations that slowed first."""
-    found = []
-    for name in operations.keys() & ranges.keys():
-        fitted, operation = ranges[name].pooled, operations[name]
-        limit = fitted.get("p99", fitted["mean"] + 3 * fitted["std"])
-        longest = zip(operation.pooled[-_WORST:].tolist(), operation.rows[-_WORST:].tolist(), strict=True)
-        found += [
-            (name in slowed, ms - limit, row, ms, limit) for ms, row in longest if ms > margin.above(limit)
-        ]
-    shown = spans.drop_columns("end_ns")
-    return [
-        {**shown.slice(row, 1).to_pylist()[0], "ms": ms, "limit_ms": limit}
-        for _, _, row, ms, limit in heapq.nlargest(_WORST, found)
-    ]
+    """The spans that lie furthest above their range, those of operations that slowed first.
+
+    `longest` has the least duration of each operation that can be among them.
+    """
+    limits = {
+        name: fitted.get("p99", fitted["mean"] + 3 * fitted["std"])
+        for name in longest.keys() & ranges.keys()
+        for fitted in [ranges[name].pooled]
+    }
+    found: list[tuple[bool, float, int, dict[str, Any]]] = []
+    passed = 0
+    for piece in pieces(
+        results, "spans", ["name", "slave", "job", "step", "start_ns", "end_ns"], pooled=True
+    ):
+        code, words = codes_of(piece["name"])
+        names = [word and _operation_of(word) for word in words]
+        limit, least, above = np.array(
+            [
+                (limits[name], longest[name], margin.above(limits[name])) if name in limits else (np.inf,) * 3
+                for name in names
+            ]
+        ).T
+        ms = pc.subtract(piece["end_ns"], piece["start_ns"]).fill_null(-1).to_numpy() / 1e6
+        rows = np.flatnonzero((ms >= least[code]) & (ms > above[code]))
+        first, excess = np.array([name in slowed for name in names])[code[rows]], ms[rows] - limit[code[rows]]
+        for at in np.lexsort((excess, first))[-_WORST:].tolist():
+            row = int(rows[at])
+            span = piece.drop_columns("end_ns").slice(row, 1).to_pylist()[0]
+            found.append(
+                (
+                    bool(first[at]),
+                    float(excess[at]),
+                    passed + row,
+                    span | {"ms": float(ms[row]), "limit_ms": float(limit[code[row]])},
+                )
+            )
+        found, passed = heapq.nlargest(_WORST, found), passed + len(piece)
+    return [span for *_, span in found]

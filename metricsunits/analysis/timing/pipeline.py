@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from metricsunits.analysis.arrays.curves import natural
-from metricsunits.analysis.timing.intervals import Spans, Time, extents, members, read_spans, unions, window
+from metricsunits.analysis.timing.intervals import Spans, Time, extents, read_spans, unions, window
 from metricsunits.errors import UsageError
+from metricsunits.query.grouping import members
 from metricsunits.query.results import Results
 from metricsunits.store.schemas import NANOSECONDS
+from metricsunits.words import natural
 
 COMPUTE = ("F", "B", "W", "BW", "R")
 OPTIMIZER = "Optimizer"

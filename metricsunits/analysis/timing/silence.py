@@ -1,13 +1,20 @@
 """How long each slave of an unfinished writer had shown no progress when the writer was last heard from."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metricsunits.query.results import Results, select
+from metricsunits.analysis.timing.intervals import Spans, sampled_spans
+from metricsunits.query.attempts import pieces
+from metricsunits.query.collecting import greatest
+from metricsunits.query.grouping import members
+from metricsunits.query.results import Results
+from metricsunits.store.sources import Filter
 from metricsunits.store.writers import Status, WriterRecord
 
 
@@ -21,22 +28,28 @@ def silences(results: Results, writers: Sequence[WriterRecord]) -> dict[str | No
     heard = {(each.attempt, each.name): _last_heard(each) for each in writers if each.clock_ns}
     if not heard:
         return {}
-    spans = select(results, "spans", ["attempt", "slave", "name", "kind", "start_ns", "end_ns"])
-    spans = spans.filter(pc.not_equal(spans["kind"].fill_null(""), "load"))
-    moments = [select(results, table, ["attempt", "slave", "time_ns"]) for table in ("arrays", "scalars")] + [
-        spans.select(["attempt", "slave", edge]).rename_columns(["attempt", "slave", "time_ns"])
-        for edge in ("start_ns", "end_ns")
-    ]
-    latest = pa.concat_tables(moments).group_by(["attempt", "slave"]).aggregate([("time_ns", "max")])
-    opened = spans.filter(pc.is_null(spans["end_ns"])).sort_by("start_ns").to_pylist()
-    innermost = {(span["attempt"], span["slave"]): span["name"] for span in opened}
-    usual = _usual_seconds(spans)
-    found = {}
-    for row in latest.sort_by("attempt").to_pylist():
+    keys, innermost = ["attempt", "slave"], {}
+
+    def spans() -> Iterator[pa.Table]:
+        for piece in pieces(results, "spans", [*keys, "name", "kind", "start_ns", "end_ns"], encoded=False):
+            piece = piece.filter(pc.not_equal(piece["kind"].fill_null(""), "load"))
+            for span in piece.filter(piece["end_ns"].is_null()).sort_by("start_ns").to_pylist():
+                innermost[span["attempt"], span["slave"]] = span["name"]
+            yield piece.select(keys).append_column("time_ns", pc.coalesce(piece["end_ns"], piece["start_ns"]))
+
+    unfinished = Filter(among={"attempt": [attempt for attempt, _ in heard]})
+    others = (
+        piece
+        for table in ("arrays", "scalars")
+        for piece in pieces(results, table, [*keys, "time_ns"], unfinished)
+    )
+    latest = greatest(chain(spans(), others), keys, ["time_ns"])
+    usual, found = _usual_seconds(sampled_spans(results)), {}
+    for row in sorted(latest, key=lambda row: row["attempt"] or 0):
         key = row["attempt"], row["slave"]
         until = heard.get(key) or (key in innermost and heard.get((row["attempt"], "master")))
-        if until and row["time_ns_max"]:
-            seconds = max(until - row["time_ns_max"], 0) / 1e9
+        if until and row["time_ns"]:
+            seconds = max(until - row["time_ns"], 0) / 1e9
             found[row["slave"]] = Silence(seconds, usual.get(innermost.get(key)) or usual.get("step", 0))
     return found
 
@@ -47,7 +60,7 @@ def _last_heard(writer: WriterRecord) -> int:
     return (writer.clock_ns or 0) + max(since_beat, 0)
 
 
-def _usual_seconds(spans: pa.Table) -> dict[str | None, float]:
-    lengths = pa.table({"name": spans["name"], "ns": pc.subtract(spans["end_ns"], spans["start_ns"])})
-    medians = lengths.group_by("name").aggregate([("ns", "approximate_median")])
-    return {name: (ns or 0) / 1e9 for name, ns in map(dict.values, medians.to_pylist())}
+def _usual_seconds(spans: Spans) -> dict[str | None, float]:
+    closed = spans.where(~spans["open"])
+    lengths = (closed["end"] - closed["start"]) / 1e9
+    return {closed.word("name", rows[0]): float(np.median(lengths[rows])) for rows in members(closed["name"])}

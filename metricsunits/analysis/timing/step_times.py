@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricsunits.analysis.timing import intervals
-from metricsunits.analysis.timing.intervals import Spans, extents, members
+from metricsunits.analysis.timing.intervals import Spans, extents
+from metricsunits.query.grouping import members
 from metricsunits.query.results import Results
 from metricsunits.store.schemas import MASTER_WAIT, PHASE, PHASE_WAIT
 
@@ -42,7 +43,7 @@ class StepTimes:
 
 def step_times(results: Results) -> list[StepTimes]:
     """The slaves that have spans of steps, or of units within jobs."""
-    spans = _with_roles(intervals.recorded_spans(results, "attempt", "job", "step"))
+    spans = _with_roles(intervals.sampled_spans(results, "attempt", "job", "step"))
     closed = np.flatnonzero(spans["end"] >= spans["start"])
     closed = closed[np.argsort(spans["start"][closed], kind="stable")]
     found = (_of_slave(spans, closed[own]) for own in members(spans["slave"][closed]))

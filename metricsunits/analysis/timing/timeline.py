@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from metricsunits.analysis.arrays.curves import natural
 from metricsunits.analysis.timing import intervals
 from metricsunits.analysis.timing.boxes import Boxes, stack, thin
-from metricsunits.analysis.timing.intervals import Spans, Time, extents, members, read_spans, unions, window
+from metricsunits.analysis.timing.crowds import crowded_spans
+from metricsunits.analysis.timing.intervals import Spans, Time, extents, read_spans, unions, window
 from metricsunits.errors import UsageError
+from metricsunits.query.grouping import members
 from metricsunits.query.results import Results
-from metricsunits.words import listing
+from metricsunits.words import listing, natural
 
 MAX_LANES = 48
 MAX_DEPTH = 8
@@ -67,18 +68,17 @@ def chart(
 
     Spans narrower than one of `columns` are merged where they crowd. Raises `UsageError` if none is left.
     """
-    spans = read_spans(results)
-    # PyTorch's profiler records its own lifetime, which would stretch the axis far past the work.
-    if (envelope := spans.has("kind", "Trace")).any() and not envelope.all():
-        spans = spans.where(~envelope)
-    if not len(spans):
-        raise UsageError("there are no spans here; record them with a Timeline, watch or time_loader")
-    spans = _chosen(spans.shifted(-int(spans["start"].min())), steps, slaves)
+    if intervals.span_count(results) > intervals.HELD_SPANS:
+        spans, every = crowded_spans(results, start, end, steps, slaves)
+    else:
+        spans, every = _all_spans(results), 1
+    spans = _chosen(spans, steps, slaves)
     low, high = window(spans, start, end, "s")
     spans = spans.clipped(low, high)
     spans = spans.with_columns(track=_tracks(spans))
     figures = _lane_figures(spans)
     lanes, drawn, notes = _arrange(spans, figures)
+    notes += [f"short spans are drawn, and all figures estimated, from one step in {every}"] * (every > 1)
     colour, colours = _colours(drawn)
     drawn = drawn.with_columns(colour=colour)
     waiting = [lane for lane in figures if lane["wait_share"] is not None]
@@ -86,12 +86,22 @@ def chart(
     whole = {
         "start_s": low / 1e9,
         "end_s": high / 1e9,
-        "spans": len(spans),
+        "spans": int(spans["weight"].sum()),
         "open_spans": int(spans["open"].sum()),
         "wait_share": _share(waited, time),
         "lanes": figures,
     }
     return Chart(lanes, thin(drawn, low, high, columns), drawn, colours, low, high, whole, notes)
+
+
+def _all_spans(results: Results) -> Spans:
+    spans = read_spans(results)
+    # PyTorch's profiler records its own lifetime, which would stretch the axis far past the work.
+    if (envelope := spans.has("kind", "Trace")).any() and not envelope.all():
+        spans = spans.where(~envelope)
+    if not len(spans):
+        raise UsageError("there are no spans here; record them with a Timeline, watch or time_loader")
+    return spans.with_columns(weight=np.ones(len(spans), np.int8)).shifted(-int(spans["start"].min()))
 
 
 def _chosen(spans: Spans, steps: tuple[int | None, int | None] | None, slaves: Sequence[str] | None) -> Spans:
@@ -134,11 +144,22 @@ def _share(part: float, whole: float) -> float | None:
 
 def _lane_figures(spans: Spans) -> list[dict[str, Any]]:
     start, end, track = spans["start"], spans["end"], spans["track"]
-    firsts, counts = np.unique(track, return_index=True, return_counts=True)[1:]
-    lanes = len(firsts)
+    firsts, counts = np.unique(track, return_index=True)[1], np.bincount(track, spans["weight"])
+    lanes, every = len(firsts), int(spans["weight"].max())
+
+    def covered(chosen: np.ndarray) -> np.ndarray:
+        """What only a sample covers counts for the steps that were left out, too."""
+        alone = chosen & (spans["weight"] == 1)
+        sure = unions(start[alone], end[alone], track[alone], lanes)
+        return (
+            sure
+            if every == 1
+            else sure + every * (unions(start[chosen], end[chosen], track[chosen], lanes) - sure)
+        )
+
     waits = spans.has("kind", "wait") | spans.derive("name", intervals.is_profiler_wait)
-    waited = unions(start[waits], end[waits], track[waits], lanes)
-    busy = unions(start, end, track, lanes) - waited
+    waited = covered(waits)
+    busy = covered(np.ones(len(spans), bool)) - waited
     can_wait = np.bincount(track[waits | spans.has("kind", "step")], minlength=lanes) > 0
     # The time between two attempts belongs to neither.
     stretch = spans.group("track", "attempt")

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-import metricsunits as mu
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import AsJson, Paths, Texts, print_json
+from metricsunits.cli.common import AsJson, Paths, Slaves, Steps, Texts, opened, print_json
 from metricsunits.errors import UsageError
 
 Thresholds = Annotated[
@@ -31,12 +30,18 @@ def parse_thresholds(options: Texts) -> dict[str, float]:
 
 
 @app.command()
-def diagnose(paths: Paths, threshold: Thresholds = None, as_json: AsJson = False) -> None:
+def diagnose(
+    paths: Paths,
+    threshold: Thresholds = None,
+    steps: Steps = None,
+    slaves: Slaves = None,
+    as_json: AsJson = False,
+) -> None:
     """Name what went wrong in a run. Exits with 1 on a warning or worse."""
     from metricsunits.diagnosis import diagnose as analysis
     from metricsunits.views.terminal.findings import print_findings
 
     changes = parse_thresholds(threshold)
-    diagnosis = analysis.diagnose(mu.load(*paths), changes)
+    diagnosis = analysis.diagnose(opened(paths, steps, slaves), changes)
     (print_json if as_json else print_findings)(diagnosis)
     raise typer.Exit(int(analysis.has_warning(diagnosis)))

@@ -7,7 +7,7 @@ import typer
 
 import metricsunits as mu
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import AsJson, MinMs, Slowdown, print_json
+from metricsunits.cli.common import AsJson, MinMs, Slaves, Slowdown, Steps, opened, print_json
 
 
 @app.command()
@@ -22,11 +22,19 @@ def diff(
     ] = 0.0,
     slowdown: Slowdown = 0.5,
     min_ms: MinMs = 1.0,
+    steps: Steps = None,
+    slaves: Slaves = None,
     as_json: AsJson = False,
 ) -> None:
     """Find where two runs part, and what slowed. Exits with 1 on a difference."""
     from metricsunits.views.terminal.diff import print_diff
 
-    figures = mu.diff(mu.load(good), mu.load(bad), tolerance=tolerance, slowdown=slowdown, min_ms=min_ms)
+    figures = mu.diff(
+        opened([good], steps, slaves),
+        opened([bad], steps, slaves),
+        tolerance=tolerance,
+        slowdown=slowdown,
+        min_ms=min_ms,
+    )
     (print_json if as_json else print_diff)(figures)
     raise typer.Exit(int(figures["differs"]))

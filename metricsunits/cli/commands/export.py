@@ -5,9 +5,18 @@ from typing import Annotated
 
 import typer
 
-import metricsunits as mu
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import AsJson, Paths, Steps, TimeUnit, output_option, parse_steps, print_json
+from metricsunits.cli.common import (
+    AsJson,
+    Paths,
+    Slaves,
+    Steps,
+    TimeUnit,
+    opened,
+    output_option,
+    parse_steps,
+    print_json,
+)
 from metricsunits.views.text import printable
 
 
@@ -24,6 +33,7 @@ def export(
         str | None, typer.Option(metavar="NAME", help="Write only this table, as one file.")
     ] = None,
     steps: Steps = None,
+    slaves: Slaves = None,
     time_unit: TimeUnit = None,
     as_json: AsJson = False,
 ) -> None:
@@ -31,7 +41,7 @@ def export(
     from metricsunits.formats import exporting, loading
 
     window = parse_steps(steps)
-    files = exporting.plan(mu.load(*paths, time_unit=time_unit), format, target, table, window)
+    files = exporting.plan(opened(paths, None, slaves, time_unit), format, target, table, window)
     written = exporting.write(files, inputs=loading.inputs(paths)[1])
     if as_json:
         print_json({"files": list(map(str, written))})

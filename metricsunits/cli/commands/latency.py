@@ -7,7 +7,18 @@ import typer
 
 import metricsunits as mu
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import AsJson, MinMs, Paths, Slowdown, TimeUnit, output_option, print_json
+from metricsunits.cli.common import (
+    AsJson,
+    MinMs,
+    Paths,
+    Slaves,
+    Slowdown,
+    Steps,
+    TimeUnit,
+    opened,
+    output_option,
+    print_json,
+)
 
 group = typer.Typer(help="Fit ranges of span durations, and check runs against them.", rich_markup_mode=None)
 app.add_typer(group, name="latency")
@@ -18,12 +29,14 @@ def fit(
     paths: Paths,
     output: Annotated[Path, output_option("DIR", "Where latency_range.yml and operation_id.yml go.")],
     time_unit: TimeUnit = None,
+    steps: Steps = None,
+    slaves: Slaves = None,
     as_json: AsJson = False,
 ) -> None:
     """Write each span name's range of durations, from a good run."""
     from metricsunits.views.terminal.latency import print_fit
 
-    figures = mu.latency.fit(mu.load(*paths, time_unit=time_unit), output)
+    figures = mu.latency.fit(opened(paths, steps, slaves, time_unit), output)
     if as_json:
         print_json(figures)
     else:
@@ -37,13 +50,15 @@ def check(
     tolerance: Slowdown = 0.2,
     min_ms: MinMs = 0.1,
     time_unit: TimeUnit = None,
+    steps: Steps = None,
+    slaves: Slaves = None,
     as_json: AsJson = False,
 ) -> None:
     """Name the operations that slowed, and exit with 1 if any did."""
     from metricsunits.views.terminal.latency import print_check
 
     figures = mu.latency.check(
-        mu.load(*paths, time_unit=time_unit), ranges, tolerance=tolerance, min_ms=min_ms
+        opened(paths, steps, slaves, time_unit), ranges, tolerance=tolerance, min_ms=min_ms
     )
     (print_json if as_json else print_check)(figures)
     raise typer.Exit(1 if figures["slow"] else 0)

@@ -8,7 +8,7 @@ import typer
 
 import metricsunits as mu
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import AsJson, Paths, TimeUnit, output_option, print_json
+from metricsunits.cli.common import AsJson, Paths, Slaves, Steps, TimeUnit, opened, output_option, print_json
 
 _TIME = "in the file's time unit (for a recording, seconds since its first pass), or as in 20ms."
 
@@ -26,13 +26,15 @@ def pipeline(
         str | None, typer.Option(metavar="ns|us|ms|s", help="The same for the schedule.")
     ] = None,
     output: Annotated[Path | None, output_option("FILE", "Also draw it: .svg, .png or .pdf.")] = None,
+    steps: Steps = None,
+    slaves: Slaves = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a pipeline's busy times, bubble rates and idle fractions, and draw it."""
     from metricsunits.analysis.timing import pipeline as analysis
     from metricsunits.views.terminal.time_tables import show_pipeline
 
-    results = mu.load(*paths, time_unit=time_unit)
+    results = opened(paths, steps, slaves, time_unit)
     plan = None if schedule is None else mu.load(schedule, time_unit=schedule_time_unit)
     found = analysis.pipeline(results, start, end, schedule=plan)
     if plan is not None and analysis.out_of_scale(found, found["schedule"]):

@@ -13,14 +13,15 @@ from metricsunits.cli.common import (
     Dimensions,
     Names,
     Paths,
+    Slaves,
     Statistics,
     Steps,
     Texts,
     TimeUnit,
+    opened,
     output_option,
     parse_steps,
     print_json,
-    repeated_option,
     split_commas,
 )
 
@@ -34,7 +35,8 @@ def arrays(
     output: Picture,
     statistics: Statistics = None,
     arrays: ArrayGlobs = None,
-    slaves: Annotated[Texts, repeated_option("--slaves", "GLOB", "Only slaves whose name matches")] = None,
+    steps: Steps = None,
+    slaves: Slaves = None,
     most: Annotated[
         int, typer.Option(metavar="N", help="Draw at most this many arrays: the most unusual.")
     ] = 12,
@@ -44,18 +46,29 @@ def arrays(
 
     check_target(output)
     picture = mu.plot.arrays(
-        mu.load(*paths), statistics=split_commas(statistics), arrays=arrays, slaves=slaves, most=most
+        opened(paths, steps, None),
+        statistics=split_commas(statistics),
+        arrays=arrays,
+        slaves=slaves,
+        most=most,
     )
     save(picture, output)
 
 
 @plot.command()
-def heatmap(paths: Paths, output: Picture, dimensions: Dimensions = None, names: Names = None) -> None:
+def heatmap(
+    paths: Paths,
+    output: Picture,
+    dimensions: Dimensions = None,
+    names: Names = None,
+    steps: Steps = None,
+    slaves: Slaves = None,
+) -> None:
     """Draw each node's use of CPUs, GPUs, memory, disks and network over time."""
     from metricsunits.views.plots.figure import check_target, save
 
     check_target(output)
-    save(mu.plot.heatmap(mu.load(*paths), dimensions, names), output)
+    save(mu.plot.heatmap(opened(paths, steps, slaves), dimensions, names), output)
 
 
 @plot.command()
@@ -68,6 +81,7 @@ def timeline(
     slave: Annotated[
         Texts, typer.Option(metavar="NAME", help="Only this slave or rank. May be repeated.")
     ] = None,
+    slaves: Slaves = None,
     time_unit: TimeUnit = None,
     as_json: AsJson = False,
 ) -> None:
@@ -79,7 +93,7 @@ def timeline(
 
     check_target(output)
     window = parse_steps(steps)
-    laid_out = chart(mu.load(*paths, time_unit=time_unit), start=start, end=end, steps=window, slaves=slave)
+    laid_out = chart(opened(paths, None, slaves, time_unit), start=start, end=end, steps=window, slaves=slave)
     save(draw(laid_out), output)
     if as_json:
         print_json({**laid_out.figures, "notes": laid_out.notes})

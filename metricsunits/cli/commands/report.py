@@ -7,7 +7,7 @@ import typer
 
 import metricsunits as mu
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import Paths, Statistics, output_option, split_commas
+from metricsunits.cli.common import Paths, Slaves, Statistics, Steps, opened, output_option, split_commas
 
 
 @app.command()
@@ -19,12 +19,14 @@ def report(
     ] = None,
     statistics: Statistics = None,
     title: Annotated[str | None, typer.Option(help="The heading; by default the name of the run.")] = None,
+    steps: Steps = None,
+    slaves: Slaves = None,
 ) -> None:
     """Write one HTML page about a run, which works offline."""
     from metricsunits.views.web import report as page
 
     page.check_target(output)
-    results = mu.load(*paths)
+    results = opened(paths, steps, slaves)
     # Names alone: a page that is sent on should not tell where its files lie.
     names = ", ".join(path.resolve().name for path in paths[:3]) + ", …" * (len(paths) > 3)
     page.report(

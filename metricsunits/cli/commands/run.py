@@ -1,6 +1,7 @@
 """`run`, `master`, `slave` and `keygen`."""
 
 import json
+import logging
 import os
 import signal
 import sys
@@ -11,9 +12,9 @@ from typing import Annotated, Any
 import typer
 
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import Texts, repeated_option
+from metricsunits.cli.common import NoPickle, Texts, repeated_option
 from metricsunits.cluster.protocol import Settings
-from metricsunits.errors import UsageError
+from metricsunits.errors import UsageError, first_line
 from metricsunits.views.text import printable
 
 File = Annotated[
@@ -72,6 +73,7 @@ def _execute(
     settings: Settings,
     name: str | None,
     tags: Texts,
+    no_pickle: bool,
     make_transport: Callable[[], Any],
 ) -> None:
     from metricsunits.cluster.driver import Controls
@@ -83,7 +85,13 @@ def _execute(
 
     manifest = Manifest.of("run", name, None, tags)
     plan = Plan(
-        WorkflowSource.of(file), _parameters(assignments), out or default_folder, resume, settings, manifest
+        WorkflowSource.of(file),
+        _parameters(assignments),
+        out or default_folder,
+        resume,
+        settings,
+        manifest,
+        pickle=not no_pickle,
     )
     try:
         with JobProgress() as progress:
@@ -95,9 +103,14 @@ def _execute(
         if plan.folder:
             print(f"recorded in {printable(plan.folder)}", file=sys.stderr)
 
-    from metricsunits.views.terminal.summary import print_summary
+    try:
+        from metricsunits.views.terminal.summary import print_closing_summary
 
-    print_summary(results)
+        print_closing_summary(results, plan.folder)
+    except Exception as error:  # The run has succeeded, and is on record.
+        logging.getLogger(__name__).warning(
+            "the run is complete, but its summary failed (%s)", first_line(error)
+        )
 
 
 @app.command()
@@ -115,13 +128,22 @@ def run(
     snapshot_interval: SnapshotInterval = Settings.snapshot_interval,
     name: Name = None,
     tags: Tags = None,
+    no_pickle: NoPickle = False,
 ) -> None:
     """Run a workflow: standalone, on local slaves or on Dask."""
     from metricsunits.cluster.running import choose_transport
 
     settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
     _execute(
-        file, assignments, out, resume, settings, name, tags, lambda: choose_transport(slaves, dask, settings)
+        file,
+        assignments,
+        out,
+        resume,
+        settings,
+        name,
+        tags,
+        no_pickle,
+        lambda: choose_transport(slaves, dask, settings),
     )
 
 
@@ -138,13 +160,16 @@ def master(
     snapshot_interval: SnapshotInterval = Settings.snapshot_interval,
     name: Name = None,
     tags: Tags = None,
+    no_pickle: NoPickle = False,
 ) -> None:
     """Hand out a workflow's jobs to slaves on other hosts."""
     from metricsunits.cluster.transports.keys import Key
     from metricsunits.cluster.transports.listener import Listener
 
     settings = Settings(job_timeout, heartbeat_timeout, snapshot_interval)
-    _execute(file, assignments, out, resume, settings, name, tags, lambda: Listener(listen, Key(key)))
+    _execute(
+        file, assignments, out, resume, settings, name, tags, no_pickle, lambda: Listener(listen, Key(key))
+    )
 
 
 @app.command()

@@ -6,7 +6,7 @@ import typer
 
 import metricsunits as mu
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import ArrayGlobs, AsJson, Paths, print_json
+from metricsunits.cli.common import ArrayGlobs, AsJson, Paths, Slaves, Steps, opened, print_json
 
 
 @app.command()
@@ -16,10 +16,12 @@ def summary(
     everything: Annotated[
         bool, typer.Option("--all", help="List every array and scalar, not only the most unusual.")
     ] = False,
+    steps: Steps = None,
+    slaves: Slaves = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what a run holds, and what is wrong with it."""
-    results = mu.load(*paths)
+    results = opened(paths, steps, slaves)
     if as_json:
         print_json(mu.summary(results, arrays=arrays))
     else:

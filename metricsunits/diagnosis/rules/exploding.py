@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metricsunits.analysis.arrays.tracks import Track
-from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
+from metricsunits.diagnosis.evidence import Evidence, by_slave, change, change_name, norm, norm_name, of_each
 from metricsunits.diagnosis.findings import Finding, Slaves
 from metricsunits.diagnosis.signals import (
     Kind,
@@ -19,6 +18,7 @@ from metricsunits.diagnosis.signals import (
     recent_rates,
     usable,
 )
+from metricsunits.query.tracks import Track
 
 ORDER = 40
 READS = ("arrays", "scalars")
@@ -58,37 +58,47 @@ _OPENING = 3
 
 
 class _Growth(NamedTuple):
-    signal: Signal
-    onset: int
+    track: Track
+    kind: Kind
+    shift: float
+    row: int  # Of its onset.
+    opening: float  # The highest of the two values from there.
     before: float
     peak: float
     last: float
+
+    @classmethod
+    def of(cls, signal: Signal, onset: int, before: float, peak: float, last: float) -> "_Growth":
+        opening = signal.values[onset : onset + 2].max(initial=0)
+        return cls(
+            signal.track, signal.kind, signal.shift, int(signal.rows[onset]), opening, before, peak, last
+        )
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     need_records(evidence, limits.steps + 1)
     weights = by_slave(evidence.weights)
     gradients = (_gradients(evidence, slave, weights, limits) for slave in evidence.gradients_by_slave)
-    arrays = (each for tracks in weights.values() for each in _arrays(evidence, tracks, limits))
+    arrays = _arrays(evidence, limits)
     losses = (_loss(evidence, track, weights, limits) for track in _main_losses(evidence))
     # Gradients come first, because they can name a layer.
     found = list(filter(None, gradients)) or [*arrays, *filter(None, losses)]
     if not found:
         yield from _among_neighbours(evidence, limits)
         return
-    first = min(found, key=lambda each: (each.signal.when(each.onset), -each.peak / each.before))
-    signal, place = first.signal, first.signal.place(first.onset)
+    first = min(found, key=lambda each: (each.track.when[each.row], -each.peak / each.before))
+    place = first.track.place(first.row)
     slaves = {track.slave for track in (*evidence.arrays, *evidence.losses)}
-    where = Slaves([each.signal.track.slave for each in found if each.peak == first.peak], slaves)
+    where = Slaves([each.track.slave for each in found if each.peak == first.peak], slaves)
     # One blow is at its worst at once, and may take long to wear off.
-    blow = signal.values[first.onset : first.onset + 2].max(initial=0) >= first.peak
+    blow = first.opening >= first.peak
     fading = blow and first.last < np.sqrt(first.before) * np.sqrt(first.peak)
     came_back = bool(first.last < 10 * first.before or fading)
     figures = (
-        signal.track.name,
-        signal.kind,
-        first.before - signal.shift,
-        first.peak - signal.shift,
+        first.track.name,
+        first.kind,
+        first.before - first.shift,
+        first.peak - first.shift,
         came_back,
     )
     rates = recent_rates(evidence, place)
@@ -103,7 +113,9 @@ def _main_losses(evidence: Evidence) -> list[Track]:
 
 def _thrown_away(weights: list[Track]) -> bool:
     """Whether the very first update was about as large as the weights, and they were not zero before."""
-    changes, norms = (np.linalg.norm([read(each)[0] for each in weights]) for read in (change, norm))
+    changes, norms = (
+        np.linalg.norm([each.first(name(each)) for each in weights]) for name in (change_name, norm_name)
+    )
     return bool(0.5 < changes / norms != 1)
 
 
@@ -140,7 +152,7 @@ def _loss(
     if not top or high < limits.loss_factor * (start := _opening(signal.values, mine)):
         return None
     onset, before = _onset(signal.values, top, start / 5)
-    return _Growth(signal, onset, before, float(signal.values.max()), signal.values[-1])
+    return _Growth.of(signal, onset, before, float(signal.values.max()), signal.values[-1])
 
 
 def _gradients(
@@ -167,17 +179,28 @@ def _gradients(
 
     leader = max(evidence.gradients_by_slave[slave], key=size)
     signal = Signal(Kind.GRADIENT, leader, np.arange(len(leader)), norm(leader))
-    row = int(np.searchsorted(leader.tick, ticks[onset]))
-    return _Growth(signal, row, before, float(totals.max()), totals[-1])
+    row = min(int(np.searchsorted(leader.tick, ticks[onset])), len(leader) - 1)
+    return _Growth.of(signal, row, before, float(totals.max()), totals[-1])
 
 
-def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iterator[_Growth]:
+def _norms(evidence: Evidence, kind: Kind, track: Track) -> Signal:
+    return usable(kind, track, norm(track), evidence.sound(track))
+
+
+def _arrays(evidence: Evidence, limits: Thresholds) -> Iterator[_Growth]:
     """Growth from zero at a steady pace, as a bias has, only doubles in the second half of a run."""
-    signals = [usable(Kind.ARRAY, track, norm(track), evidence.sound(track)) for track in tracks]
-    largest = max(each.values[: len(each.values) // 2].max(initial=0) for each in signals)
-    for signal in signals:
-        values, half = signal.values, len(signal.values) // 2
-        if half < limits.steps or values[-1] < limits.array_factor * largest:
+
+    def early_and_last(track: Track) -> tuple[float, float]:
+        values = _norms(evidence, Kind.ARRAY, track).values
+        return values[: len(values) // 2].max(initial=0), values[-1:].max(initial=0)
+
+    sizes, weights = of_each(evidence.weights, early_and_last), by_slave(evidence.weights)
+    largest = {slave: max(sizes[track][0] for track in tracks) for slave, tracks in weights.items()}
+    for track in (track for tracks in weights.values() for track in tracks):
+        if sizes[track][1] < limits.array_factor * largest[track.slave]:
+            continue
+        values = (signal := _norms(evidence, Kind.ARRAY, track)).values
+        if (half := len(values) // 2) < limits.steps:
             continue
         changes = np.nan_to_num(change(signal.track)[signal.rows])
         if changes[-limits.steps :].min() > limits.array_factor * changes[:half].max() > 0:
@@ -186,15 +209,18 @@ def _arrays(evidence: Evidence, tracks: list[Track], limits: Thresholds) -> Iter
             if (changes[1 : onset + 1] > 1.05 * changes[:onset]).all():
                 onset = 0  # It never was calm.
             before = float(values[max(onset - 1, 0)])
-            yield _Growth(signal, onset, before, float(values.max()), values[-1])
+            yield _Growth.of(signal, onset, before, float(values.max()), values[-1])
 
 
 def _among_neighbours(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     """One unit's gradient is huge from the start. Below a norm of 10, it is the others that vanish."""
+    sizes = of_each(
+        evidence.gradients, lambda track: level(_norms(evidence, Kind.GRADIENT, track).values[-100:])
+    )
     for tracks in evidence.gradients_by_slave.values():
         units: dict[str | None, tuple[float, Track]] = {}
         for track in tracks:
-            size = level(usable(Kind.GRADIENT, track, norm(track), evidence.sound(track)).values[-100:])
+            size = sizes[track]
             if size > units.get(name := evidence.unit_of(track), (0,))[0]:
                 units[name] = size, track
         ranked = sorted(units.values(), key=lambda each: each[0])

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metricsunits.analysis.arrays.tracks import Track
-from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
+from metricsunits.diagnosis.evidence import Evidence, by_slave, change, change_name, norm, of_each
 from metricsunits.diagnosis.findings import Finding, NotChecked, Severity, Slaves
 from metricsunits.diagnosis.signals import is_redundant
+from metricsunits.query.tracks import Track
 from metricsunits.words import count
 
 ORDER = 20
@@ -52,9 +52,9 @@ class _Still(NamedTuple):
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     if not any(len(track) >= limits.steps for track in evidence.weights):
         raise NotChecked(f"no trainable array has its change on record for {count(limits.steps, 'step')}")
-    found = []
+    found, last_moves = [], of_each(evidence.weights, _last_move)
     for tracks in by_slave(evidence.weights).values():
-        moves = {track: _last_move(track) for track in tracks}
+        moves = {track: last_moves[track] for track in tracks}
         latest = max((track.tick[row] for track, row in moves.items() if row >= 0), default=None)
         for track, row in moves.items():
             if still := _still(evidence, track, row, latest, limits):
@@ -76,9 +76,9 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
 
 def _last_move(track: Track) -> int:
     """The last row with a change, or -1. A new norm shows a change in a step that was not recorded."""
-    changes, norms = change(track), norm(track)
-    if changes[-1] > 0:
+    if track.last(change_name(track)) > 0:
         return len(track) - 1
+    changes, norms = change(track), norm(track)
     moved = (changes > 0) | ~np.isfinite(norms) & (track.known("l2") | track.known("abs"))
     moved[1:] |= np.abs(np.diff(norms)) > 1e-9 * norms[1:]
     return int(np.flatnonzero(moved).max(initial=-1))

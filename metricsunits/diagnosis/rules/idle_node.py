@@ -48,9 +48,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         for each in evidence.system:
             if each.dimension == dimension and processes.get(each.node) != {"master"}:
                 nodes.setdefault(each.node, []).append(each)
-        if len(nodes) > 1 and any(
-            each.values.max() >= limits.working for mine in nodes.values() for each in mine
-        ):
+        if len(nodes) > 1 and any(each.highest >= limits.working for mine in nodes.values() for each in mine):
             break
     if len(nodes) < 2:
         raise NotChecked("fewer than two working nodes have system samples")
@@ -80,8 +78,8 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
 
 def _loads(nodes: dict[str, list[Series]], limits: Thresholds) -> tuple[np.ndarray, float]:
     """Each node's mean utilisation in equal bins of the time that all have in common, and that time."""
-    times = [np.concatenate([each.times_ns for each in mine]) for mine in nodes.values()]
-    start, end = max(int(each.min()) for each in times), min(int(each.max()) for each in times)
+    start = max(min(each.first_ns for each in mine) for mine in nodes.values())
+    end = min(max(each.last_ns for each in mine) for mine in nodes.values())
     start += int(limits.start_up * max(end - start, 0))
     samples = min(
         int(((mine[0].times_ns >= start) & (mine[0].times_ns <= end)).sum()) for mine in nodes.values()
@@ -92,10 +90,16 @@ def _loads(nodes: dict[str, list[Series]], limits: Thresholds) -> tuple[np.ndarr
         )
     bins = min(max(samples // 2, 1), _MOST_BINS)
     loads = []
-    for when, mine in zip(times, nodes.values(), strict=True):
-        values = np.concatenate([each.values for each in mine])
-        sums, counts = (
-            np.histogram(when - start, bins, (0, end - start), weights=each)[0] for each in (values, None)
+    for mine in nodes.values():
+        sums, counts = np.sum(
+            [
+                [
+                    np.histogram(each.times_ns - start, bins, (0, end - start), weights=by)[0]
+                    for by in (each.values, None)
+                ]
+                for each in mine
+            ],
+            axis=0,
         )
         loads.append(sums / counts)
     return np.array(loads), (end - start) / 1e9

@@ -6,17 +6,19 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from typing import Any
 
-import pyarrow.compute as pc
+import pyarrow as pa
 
-from metricsunits.analysis.arrays.curves import natural
 from metricsunits.analysis.timing.silence import Silence, silences
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
-from metricsunits.query.attempts import current
+from metricsunits.query.attempts import pieces
+from metricsunits.query.collecting import greatest
 from metricsunits.query.gaps import gaps_in
+from metricsunits.query.narrowing import widened
 from metricsunits.store.gaps import Reason
 from metricsunits.store.history import counting
 from metricsunits.store.writers import Status, WriterRecord
+from metricsunits.words import natural
 
 ORDER = 120
 
@@ -79,7 +81,8 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         yield Incomplete(Outcome.DAMAGED, [], files=damaged)
     if results.complete or (writers and not unclean):
         return
-    found = _ending(evidence, unclean, len(standing), limits)
+    # How a run ended is not a matter of which of its rows were asked for.
+    found = _ending(Evidence(widened(results)) if results.scope else evidence, unclean, len(standing), limits)
     if found.status is not Outcome.RUNNING:
         yield found
         return
@@ -158,16 +161,20 @@ def _last_signs(evidence: Evidence, attempts: set[int | None]) -> dict[str | Non
     for track in (*evidence.arrays, *evidence.scalars):
         place = track.place(-1)
         note(track.slave, step=place["step"], job=place["job"])
-    columns = ["slave", "attempt", "job", "step", "name", "kind", "start_ns", "end_ns"]
-    spans = current(evidence.results, "spans", columns)
-    is_open = pc.is_null(spans["end_ns"])
-    closed = spans.filter(pc.invert(is_open))
-    ends = closed.group_by(["slave", "kind"]).aggregate([("step", "max"), ("job", "max")]).to_pylist()
+    opened: list[dict[str, Any]] = []
+
+    def closed() -> Iterator[pa.Table]:
+        columns = ["slave", "attempt", "job", "step", "name", "kind", "start_ns", "end_ns"]
+        for piece in pieces(evidence.results, "spans", columns):
+            opened.extend(piece.filter(piece["end_ns"].is_null()).to_pylist())
+            yield piece.filter(piece["end_ns"].is_valid())
+
+    ends = greatest(closed(), ["slave", "kind"], ["step", "job"])
     for row in (row for row in ends if row["kind"] in ("step", "unit")):
         # A unit's step may be unfinished, so it serves only where nothing else gives one.
         counts = row["kind"] == "step" or slaves.get(row["slave"], {}).get("step") is None
-        note(row["slave"], step=row["step_max"] if counts else None, job=row["job_max"])
-    for span in spans.filter(is_open).sort_by("start_ns").to_pylist():
+        note(row["slave"], step=row["step"] if counts else None, job=row["job"])
+    for span in sorted(opened, key=lambda span: span["start_ns"] or 0):
         if span["attempt"] in (attempts or {0}) | {None}:
             note(span["slave"])
             if span["kind"] != "load" and (span["kind"] != "step" or not slaves[span["slave"]]["open_span"]):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metricsunits.analysis.arrays.tracks import Track
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
 from metricsunits.diagnosis.signals import is_redundant
+from metricsunits.query.tracks import Track
 
 ORDER = 30
 READS = ("arrays", "updates")
@@ -34,8 +34,6 @@ _EPSILON = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "floa
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     pairs = [(track, gradient) for track in evidence.weights if (gradient := evidence.gradient_of(track))]
-    if pairs:
-        evidence.arrays.read("unchanged", "zeros", "size")
     pairs = [pair for pair in pairs if min(map(len, pair)) >= limits.steps and pair[0].has("unchanged")]
     if not pairs:
         raise NotChecked(
@@ -44,7 +42,7 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     lost: dict[str | None, list[tuple[Track, int, float]]] = {}
     for track, gradient in pairs:
         facts = evidence.facts(track)
-        if facts.optimized is False or not (track["unchanged"] > 0).any():
+        if facts.optimized is False or not _may_lose(track, gradient, limits):
             continue
         rows, share = _lost_share(evidence, track, gradient)
         if len(rows) < limits.steps:
@@ -61,6 +59,15 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
         smallest = magnitude * _EPSILON[dtype] / 2 if dtype in _EPSILON else None
         where = Slaves([each[0].slave for each in found], slaves)
         yield LostUpdates(names, dtype, typical, magnitude, smallest, place=track.place(row), where=where)
+
+
+def _may_lose(track: Track, gradient: Track, limits: Thresholds) -> bool:
+    """Whether enough elements ever stayed as they were, even if all had a gradient."""
+    most, size = track.highest("unchanged"), track.highest("size")
+    keeps_its_size = track.total("size") == size * len(track)
+    return bool(
+        most > 0 and not (keeps_its_size and most + 1 < size - (1 - limits.share) * gradient.highest("size"))
+    )
 
 
 def _lost_share(evidence: Evidence, track: Track, gradient: Track) -> tuple[np.ndarray, np.ndarray]:

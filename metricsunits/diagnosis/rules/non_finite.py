@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, IntEnum, auto
 from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from metricsunits.analysis.arrays.curves import natural
-from metricsunits.analysis.arrays.tracks import Track
-from metricsunits.diagnosis.evidence import Evidence, Updates, by_slave, change, norm, union
+from metricsunits.diagnosis.evidence import Evidence, Updates, by_slave, change, norm, of_each, union
 from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
+from metricsunits.query.tracks import Track
+from metricsunits.words import natural
 
 ORDER = 10
 READS = ("arrays", "scalars")
@@ -61,6 +62,15 @@ class ReachedWeights(NonFinite):
     at_once: bool
 
 
+_in_use: WeakValueDictionary[tuple[str, int], np.ndarray] = WeakValueDictionary()
+
+
+def _shared(values: np.ndarray) -> np.ndarray:
+    """A NaN soon spreads to every array, and their bad rows are then the same. One copy serves all."""
+    known = _in_use.setdefault((values.dtype.char, hash(values.tobytes())), values)
+    return known if np.array_equal(known, values) else values
+
+
 class _Hit(NamedTuple):
     """The bad rows of one track."""
 
@@ -70,7 +80,7 @@ class _Hit(NamedTuple):
     is_nan: np.ndarray
 
     def keep(self, which: np.ndarray) -> "_Hit":
-        return self._replace(rows=self.rows[which], is_nan=self.is_nan[which])
+        return self._replace(rows=_shared(self.rows[which]), is_nan=_shared(self.is_nan[which]))
 
     @property
     def when(self) -> np.ndarray:
@@ -102,20 +112,24 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
 
 
 def _bad_arrays(evidence: Evidence) -> Iterator[_Hit]:
-    evidence.arrays.read("nans", "infs", "l2", "delta_l2")  # The rules that follow need the norms.
-    for track in evidence.arrays:
-        if track.has("nans") and track.has("infs"):
-            nan, inf = track["nans"] > 0, track["infs"] > 0
-        else:
-            column = next((each for each in ("abs", "l2", "delta") if track.has(each)), "abs")
-            nan, inf = np.isnan(track[column]) & track.known(column), np.isinf(track[column])
-        if not (nan.any() or inf.any()):
-            continue
-        role = evidence.facts(track).role
-        if track.kind == "weight" and role != "parameter" and _has_infs_by_design(track, role):
-            inf = track["infs"] > track["infs"][0]
-        rows = np.flatnonzero(nan | inf)
-        yield _Hit(track, _stage(track, role), rows, nan[rows])
+    return filter(None, of_each(evidence.arrays, lambda track: _bad_rows(evidence, track)).values())
+
+
+def _bad_rows(evidence: Evidence, track: Track) -> _Hit | None:
+    if track.has("nans") and track.has("infs"):
+        if track.highest("nans") <= 0 and track.highest("infs") <= 0:
+            return None
+        nan, inf = track["nans"] > 0, track["infs"] > 0
+    else:
+        column = next((each for each in ("abs", "l2", "delta") if track.has(each)), "abs")
+        nan, inf = np.isnan(track[column]) & track.known(column), np.isinf(track[column])
+    if not (nan.any() or inf.any()):
+        return None
+    role = evidence.facts(track).role
+    if track.kind == "weight" and role != "parameter" and _has_infs_by_design(track, role):
+        inf = track["infs"] > track["infs"][0]
+    rows = np.flatnonzero(nan | inf)
+    return _Hit(track, _stage(track, role), _shared(rows), _shared(nan[rows]))
 
 
 def _stage(track: Track, role: str | None) -> Stage:
@@ -209,7 +223,8 @@ def _origin(together: list[_Hit]) -> list[_Hit]:
 
 
 def _finding(evidence: Evidence, hits: list[_Hit], slaves: set[str | None]) -> Finding:
-    keys = {hit.track: _cause_first(evidence, hit) for hit in hits}
+    own = {hit.track: hit for hit in hits}
+    keys = of_each(own, lambda track: _cause_first(evidence, own[track]))
     hits = sorted(hits, key=lambda hit: keys[hit.track])
     origin = _origin([hit for hit in hits if keys[hit.track][:2] == keys[hits[0].track][:2]])
     first = origin[0]

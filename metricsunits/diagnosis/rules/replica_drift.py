@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metricsunits.analysis.arrays.curves import natural
-from metricsunits.analysis.arrays.tracks import Track
-from metricsunits.diagnosis.evidence import Evidence, change, norm
+from metricsunits.diagnosis.evidence import Evidence, change, change_name, norm
 from metricsunits.diagnosis.findings import Finding, NotChecked
+from metricsunits.query.tracks import Track
+from metricsunits.words import natural
 
 ORDER = 70
 READS = ("arrays",)
@@ -108,6 +108,14 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     )
 
 
+def _unlike(tracks: list[Track]) -> list[Track]:
+    """The first of each set of copies that are equal throughout."""
+    first: dict[tuple[int, ...], Track] = {}
+    for track in tracks:
+        first.setdefault((track.fingerprint(), hash(track.tick.tobytes())), track)
+    return list(first.values())
+
+
 def _pairs(evidence: Evidence, one: Track, other: Track) -> tuple[np.ndarray, np.ndarray]:
     """The steps at which both have a checksum, and whether those are equal."""
     twin = np.minimum(np.searchsorted(other.step, one.step), len(other) - 1) if len(other) else one.step
@@ -121,20 +129,22 @@ def _history(evidence: Evidence, tracks: list[Track]) -> _History:
     if all(evidence.facts(track).placement == "replicated" for track in tracks):
         return _History(math.inf, 0, False)
     shortest = min(map(len, tracks))
-    sums = np.array([track["checksum"][:shortest] for track in tracks])
+    sums = np.array([track["checksum"][:shortest] for track in _unlike(tracks)])
     records = int(np.append((sums == sums[0]).all(axis=0), False).argmin())
     if not records:
         return _History(0, 0, False)
-    moves = int(change(tracks[0])[0] > 0) + np.count_nonzero(sums[0, 1:records] != sums[0, : records - 1])
+    moves = int(tracks[0].first(change_name(tracks[0])) > 0) + np.count_nonzero(
+        sums[0, 1:records] != sums[0, : records - 1]
+    )
     # By design, shards wake from zeros each in its own time, and one rank may keep an average up to date.
     writes = np.count_nonzero(sums[:, records:] != sums[:, records - 1 : -1], axis=1)
-    one_sided = norm(tracks[0])[records - 1] > 0 and writes.min() == 0 and writes.max() <= 1
+    one_sided = writes.min() == 0 and writes.max() <= 1 and norm(tracks[0])[records - 1] > 0
     return _History(int(moves), records, bool(one_sided))
 
 
 def _parting(evidence: Evidence, tracks: list[Track]) -> _Parting | None:
     longest = max(tracks, key=len)
-    compared = [_pairs(evidence, longest, track) for track in tracks if track is not longest]
+    compared = [_pairs(evidence, longest, track) for track in _unlike([longest, *tracks])[1:]]
     parted = [(steps, equal) for steps, equal in compared if not equal.all()]
     if not parted:
         return None

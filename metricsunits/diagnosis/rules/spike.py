@@ -1,12 +1,13 @@
 """`spike`: a loss, gradient or update that leaps out of its own recent range."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from metricsunits.diagnosis.evidence import Evidence, change, norm
+from metricsunits.diagnosis.evidence import Evidence, change, norm, of_each
 from metricsunits.diagnosis.findings import Finding, Slaves
 from metricsunits.diagnosis.signals import (
     Kind,
@@ -17,6 +18,7 @@ from metricsunits.diagnosis.signals import (
     recent_rates,
     update_signal,
 )
+from metricsunits.query.tracks import Track
 
 ORDER = 60
 READS = ("arrays", "scalars")
@@ -50,55 +52,62 @@ _KINDS = (Kind.LOSS, Kind.GRADIENT, Kind.UPDATE)
 
 
 class _Leap(NamedTuple):
-    signal: Signal
-    index_: int
+    track: Track
+    kind: Kind
+    shift: float
+    row: int
     when: int
+    value: float
     usual: float
     serious: bool
     returned: bool
 
-    @property
-    def value(self) -> float:
-        return float(self.signal.values[self.index_])
-
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     need_records(evidence, limits.history + 1)
-    signals = (
-        *(loss_signal(evidence, track) for track in evidence.losses),
-        *(gradient_signal(evidence, track) for track in evidence.gradients),
-        *(update_signal(evidence, track) for track in evidence.weights),
-    )
+    signals = {
+        loss_signal: evidence.losses,
+        gradient_signal: evidence.gradients,
+        update_signal: evidence.weights,
+    }
     leaps = [
-        leap for signal in signals for leap in _leaps(signal, limits) if _matters(evidence, leap, limits)
+        leap
+        for signal, tracks in signals.items()
+        for own in of_each(tracks, partial(_leaps_of, evidence, signal, limits)).values()
+        for leap in own
     ]
     if not leaps:
         return
     serious = [leap for leap in leaps if leap.serious]
     start = min(leap.when for leap in serious or leaps)
     now = [leap for leap in leaps if leap.when == start]
-    first = min(now, key=lambda leap: (_KINDS.index(leap.signal.kind), -leap.value / leap.usual))
-    signal, place = first.signal, first.signal.place(first.index_)
+    first = min(now, key=lambda leap: (_KINDS.index(leap.kind), -leap.value / leap.usual))
+    place = first.track.place(first.row)
     # Ranks that share their gradients all leap alike.
     alike = [
-        leap.signal.track.slave
+        leap.track.slave
         for leap in now
-        if (leap.signal.track.name, leap.signal.kind, leap.value)
-        == (signal.track.name, signal.kind, first.value)
+        if (leap.track.name, leap.kind, leap.value) == (first.track.name, first.kind, first.value)
     ]
-    value, usual = first.value - signal.shift, first.usual - signal.shift
+    value, usual = first.value - first.shift, first.usual - first.shift
     steps = sorted(
-        {leap.signal.place(leap.index_)["step"] or 0 for leap in serious or leaps if leap.when > start}
+        {leap.track.place(leap.row)["step"] or 0 for leap in serious or leaps if leap.when > start}
     )
     yield Spike(
-        *(signal.track.name, signal.kind, value, usual, first.returned, steps[:100]),
-        is_signed=bool(signal.shift),
-        others=len({leap.signal.track.name for leap in now}) - 1,
+        *(first.track.name, first.kind, value, usual, first.returned, steps[:100]),
+        is_signed=bool(first.shift),
+        others=len({leap.track.name for leap in now}) - 1,
         rates=recent_rates(evidence, place),
         severity="warning" if serious else "info",
         place=place,
-        where=Slaves(alike, {each.track.slave for each in signals}),
+        where=Slaves(alike, {track.slave for tracks in signals.values() for track in tracks}),
     )
+
+
+def _leaps_of(
+    evidence: Evidence, signal: Callable[[Evidence, Track], Signal], limits: Thresholds, track: Track
+) -> list[_Leap]:
+    return [leap for leap in _leaps(signal(evidence, track), limits) if _matters(evidence, leap, limits)]
 
 
 def _recent_highest(values: np.ndarray, window: int) -> np.ndarray:
@@ -114,7 +123,7 @@ def _recent_highest(values: np.ndarray, window: int) -> np.ndarray:
 def _leaps(signal: Signal, limits: Thresholds) -> Iterator[_Leap]:
     values, is_loss = signal.values, signal.kind is Kind.LOSS
     factor = limits.loss_factor if is_loss else limits.factor
-    if len(values) <= limits.history or values.max() < factor * values.min():
+    if len(values) <= limits.history or not (values[1:] > factor * values[:-1]).any():
         return
     recent, ever = _recent_highest(values, limits.window)[:-1], np.maximum.accumulate(values)[:-1]
     # Near convergence everything is tiny, and a leap that stays far below the start is a hard example.
@@ -130,14 +139,24 @@ def _leaps(signal: Signal, limits: Thresholds) -> Iterator[_Leap]:
         after = values[index + 1 : index + 1 + limits.window]
         returned = len(after) < 3 or bool(np.median(after[-5:]) < np.sqrt(value) * np.sqrt(usual))
         serious = value >= factor * record or value >= 10 * factor * high or (is_loss and not returned)
-        yield _Leap(signal, index, signal.when(index), usual, bool(serious), returned)
+        yield _Leap(
+            signal.track,
+            signal.kind,
+            signal.shift,
+            int(signal.rows[index]),
+            signal.when(index),
+            float(value),
+            usual,
+            bool(serious),
+            returned,
+        )
 
 
 def _matters(evidence: Evidence, leap: _Leap, limits: Thresholds) -> bool:
-    track, row = leap.signal.track, leap.signal.rows[leap.index_]
-    if leap.signal.kind is Kind.GRADIENT:  # One that comes alive from next to nothing is no danger.
+    track, row = leap.track, leap.row
+    if leap.kind is Kind.GRADIENT:  # One that comes alive from next to nothing is no danger.
         ticks, totals = evidence.total_gradient(track.slave)
         return not leap.value < 0.1 * totals[np.searchsorted(ticks, track.tick[row])]
-    if leap.signal.kind is Kind.UPDATE:  # One that stays up, and is small, is the end of a warm-up.
+    if leap.kind is Kind.UPDATE:  # One that stays up, and is small, is the end of a warm-up.
         return leap.returned and not change(track)[row] < limits.ratio * norm(track)[row]
     return True

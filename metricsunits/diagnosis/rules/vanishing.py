@@ -1,15 +1,15 @@
 """`vanishing`: gradients or updates that are next to nothing beside their neighbours, or their own start."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from metricsunits.analysis.arrays.tracks import Track
-from metricsunits.diagnosis.evidence import Evidence, by_slave, change, norm
+from metricsunits.diagnosis.evidence import Evidence, by_slave, change, change_name, norm, of_each
 from metricsunits.diagnosis.findings import Finding, Slaves
 from metricsunits.diagnosis.signals import level, loss_fell, need_records
+from metricsunits.query.tracks import Track
 
 ORDER = 50
 READS = ("arrays",)
@@ -37,8 +37,9 @@ class _Unit(NamedTuple):
     """A unit's liveliest array. A bias that cancels out has no gradient in a healthy unit."""
 
     track: Track
-    values: np.ndarray
+    early: float
     late: float
+    highest: float
 
 
 class _Faint(NamedTuple):
@@ -50,34 +51,30 @@ class _Faint(NamedTuple):
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     need_records(evidence, limits.steps, losses=False)
     faint: list[_Faint] = []
+    values_of = evidence.sound_norm if evidence.gradients else lambda track: change(track) / norm(track)
+    # A solver's arrays converge each at its own pace.
+    arrays = evidence.gradients or [each for each in evidence.weights if not evidence.may_be_constant(each)]
+    figures = of_each(arrays, lambda track: _figures(track, values_of(track), limits))
     if evidence.gradients:
         for slave, tracks in evidence.gradients_by_slave.items():
-            units = _units(
-                evidence,
-                {track: np.where(evidence.sound(track), norm(track), np.nan) for track in tracks},
-                limits,
-            )
+            units = _units(evidence, map(figures.get, tracks))
             judged = units if loss_fell(evidence, slave) is False else _not_converged(units, limits)
             faint += _beside_neighbours(judged, limits) or _beside_start(evidence, slave, units, limits)
     else:
         for tracks in by_slave(evidence.weights).values():
-            # A solver's arrays converge each at its own pace.
-            ratios = {
-                each: change(each) / norm(each) for each in tracks if not evidence.may_be_constant(each)
-            }
-            units = [unit for unit in _units(evidence, ratios, limits) if unit.late > 0]
+            units = [unit for unit in _units(evidence, map(figures.get, tracks)) if unit.late > 0]
             if units and not _converges(max(units, key=lambda unit: unit.late)):
                 faint += _beside_neighbours(units, limits)
     whole = evidence.stands_for_whole(each.unit.track for each in faint)
     faint = [each for each in faint if each.unit.track in whole]
     # An array that never had any gradient is for `frozen` to report, unless weight decay moves it.
-    faint = [each for each in faint if np.any(each.unit.values > 0) or _moves(evidence, each.unit.track)]
+    faint = [each for each in faint if each.unit.highest > 0 or _moves(evidence, each.unit.track)]
     if not faint:
         return
-    (track, values, late), reference, compared_with = min(
+    (track, _, late, _), reference, compared_with = min(
         faint, key=lambda each: each.unit.late / each.reference
     )
-    lively = np.flatnonzero(values > limits.share * reference * 10)
+    lively = np.flatnonzero(values_of(track) > limits.share * reference * 10)
     place = track.place(min(int(lively.max(initial=-1)) + 1, len(track) - 1))
     names = list(dict.fromkeys(evidence.unit_of(each.unit.track) for each in faint))
     yield Vanishing(
@@ -90,15 +87,20 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     )
 
 
-def _units(evidence: Evidence, curves: dict[Track, np.ndarray], limits: Thresholds) -> list[_Unit]:
+def _figures(track: Track, values: np.ndarray, limits: Thresholds) -> _Unit | None:
+    finite = values[np.isfinite(values)]
+    if len(finite) < limits.steps:
+        return None
+    # The mean, because a rarely used expert or embedding has no gradient in most steps.
+    late = float(finite[-max(limits.steps, len(finite) // 4) :].mean())
+    return _Unit(track, level(values[: limits.steps]), late, float(np.fmax.reduce(values)))
+
+
+def _units(evidence: Evidence, arrays: Iterable[_Unit | None]) -> list[_Unit]:
     units: dict[str | None, _Unit] = {}
-    for track, values in curves.items():
-        finite = values[np.isfinite(values)]
-        if len(finite) >= limits.steps:
-            # The mean, because a rarely used expert or embedding has no gradient in most steps.
-            late = float(finite[-max(limits.steps, len(finite) // 4) :].mean())
-            if (name := evidence.unit_of(track)) not in units or late > units[name].late:
-                units[name] = _Unit(track, values, late)
+    for each in filter(None, arrays):
+        if (name := evidence.unit_of(each.track)) not in units or each.late > units[name].late:
+            units[name] = each
     return list(units.values())
 
 
@@ -130,18 +132,16 @@ def _not_converged(units: list[_Unit], limits: Thresholds) -> list[_Unit]:
     if not units:
         return units
     top = max(units, key=lambda unit: unit.late)
-    start = level(top.values[: limits.steps])
+    start = top.early
     if not top.late < 1e-3 * start:
         return units
-    return [
-        unit for unit in units if unit is top or not level(unit.values[: limits.steps]) > limits.share * start
-    ]
+    return [unit for unit in units if unit is top or not unit.early > limits.share * start]
 
 
 def _converges(unit: _Unit) -> bool:
-    return unit.late < 1e-3 * float(np.nanmax(unit.values))
+    return unit.late < 1e-3 * unit.highest
 
 
 def _moves(evidence: Evidence, gradient: Track) -> bool:
     weight = evidence.weight_of.get(gradient)
-    return weight is None or bool(np.any(change(weight) > 0))
+    return weight is None or bool(weight.highest(change_name(weight)) > 0)

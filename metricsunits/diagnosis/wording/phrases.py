@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from metricsunits.analysis.arrays.curves import natural
 from metricsunits.diagnosis.findings import Finding
-from metricsunits.words import listing
+from metricsunits.words import listing, natural
 
 
 @singledispatch

@@ -4,27 +4,30 @@ import gzip
 import heapq
 import json
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from functools import lru_cache, partial
 from itertools import count
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from metricsunits.errors import UsageError
-from metricsunits.formats.exports import Plan, Request, Window
+from metricsunits.formats.exports import Plan, Request
 from metricsunits.formats.readers.chrome_trace import IMPLIED, OURS, VERSION
-from metricsunits.query.results import Results, select
+from metricsunits.query.collecting import extent
+from metricsunits.store.chunks import combine, gathered
 from metricsunits.store.schemas import RUN
+from metricsunits.store.tables import chunks, types_of
 
 FORMATS = ["chrome-trace"]
 ORDER = 1  # Messages name the formats of tables and curves first.
 
 _NESTING_TRACKS = 8
 _NEVER = (1 << 63) - 1
-_BATCH_ROWS = 1 << 14
+_BATCH_ROWS, _HELD_ROWS = 1 << 14, 1 << 19
 
 
 class _Tracks:
@@ -35,10 +38,13 @@ class _Tracks:
         self._last_opened: dict[int, int] = {}
         # Further tracks hold one span at a time, so that finding one does not slow with their number.
         self._flat: list[tuple[int, int]] = []
+        self._latest = -_NEVER, -_NEVER
+        self.ids: dict[int, int] = {}
 
     def place(self, start: int, end: int) -> int:
-        """The track for the next span, in order of start and then longest first."""
-        for track, ends in enumerate(self._stacks):
+        """The track for the next span, in order of start and then longest first. A late one gets a flat track."""
+        is_in_order, self._latest = (start, -end) >= self._latest, max(self._latest, (start, -end))
+        for track, ends in enumerate(self._stacks if is_in_order else ()):
             while ends and ends[-1] <= start:
                 ends.pop()
             # Of two that start together, Perfetto takes the closed one for the parent of the open one.
@@ -70,21 +76,20 @@ def _member(key: str, value: Any) -> str:
     return "" if value is None else f",{json.dumps(key)}:{json.dumps(value)}"
 
 
-def _events(spans: pa.Table, origin: int) -> Iterator[list[str]]:
+def _events(pieces: Iterable[pa.Table], extras: list[str], origin: int) -> Iterator[list[str]]:
     """The events in batches. Ids are unique across processes and threads, as those of a system are."""
-    extras = [name for name in spans.column_names if name not in IMPLIED]
-    extras = [name for name in extras if spans[name].null_count < len(spans)]
     ids = count(1)
     pids: dict[str | None, int] = {}
-    place, tracks, tids = None, _Tracks(), dict[int, int]()
-    for batch in spans.select([*IMPLIED, *extras]).to_batches(_BATCH_ROWS):
+    lanes: dict[tuple[str | None, str | None], _Tracks] = defaultdict(_Tracks)
+    for batch in (
+        batch for spans in pieces for batch in spans.select([*IMPLIED, *extras]).to_batches(_BATCH_ROWS)
+    ):
         lines = []
         for slave, lane, name, kind, start, end, *values in zip(*(c.to_pylist() for c in batch), strict=True):
             if slave not in pids:
                 pids[slave] = next(ids)
                 lines.append(_metadata("process_name", pids[slave], None, name=slave or "trace"))
-            if (slave, lane) != place:
-                place, tracks, tids = (slave, lane), _Tracks(), {}
+            tids = (tracks := lanes[slave, lane]).ids
             pid, track = pids[slave], tracks.place(start, _NEVER if end is None else end)
             if track not in tids:
                 tids[track] = next(ids)
@@ -99,21 +104,40 @@ def _events(spans: pa.Table, origin: int) -> Iterator[list[str]]:
         yield lines
 
 
-def _spans(results: Results, window: Window) -> pa.Table:
-    spans = select(results, "spans")
-    if results.parts:  # Or two runs' spans would share a lane.
-        named = pc.binary_join_element_wise(spans[RUN], spans["slave"].fill_null("local"), "/")
-        spans = spans.set_column(spans.column_names.index("slave"), "slave", named)
-    spans = spans.filter(pc.is_valid(spans["start_ns"]))
-    if not len(spans):
+def _spans(request: Request) -> Iterator[pa.Table]:
+    types = types_of(request.results, "spans")
+    for chunk in chunks(request.results, "spans", None, request.window):
+        spans = combine("spans", [chunk], types=types)
+        if request.results.parts:  # Or two runs' spans would share a lane.
+            named = pc.binary_join_element_wise(spans[RUN], spans["slave"].fill_null("local"), "/")
+            spans = spans.set_column(spans.column_names.index("slave"), "slave", named)
+        yield spans.filter(pc.is_valid(spans["start_ns"]))
+
+
+class _Survey(NamedTuple):
+    origin: int  # Viewers read times as float64, which holds every nanosecond only for some weeks from the origin.
+    extras: list[str]  # The further columns that have a value.
+
+
+def _survey(request: Request) -> _Survey:
+    starts, filled = [], set[str]()
+    for spans in filter(len, _spans(request)):
+        if pc.any(pc.less(spans["end_ns"], spans["start_ns"])).as_py():
+            raise UsageError("a span ends before it starts, which a trace cannot show")
+        starts.append(pc.min(spans["start_ns"]).as_py())
+        filled.update(name for name in spans.column_names if spans[name].null_count < len(spans))
+    if starts:
+        return _Survey(
+            min(starts), [name for name in types_of(request.results, "spans") if name in filled - {*IMPLIED}]
+        )
+    if not extent(request.results, "spans", "start_ns"):
         raise UsageError("there are no spans to export; a Timeline collector records them")
-    if pc.any(pc.less(spans["end_ns"], spans["start_ns"])).as_py():
-        raise UsageError("a span ends before it starts, which a trace cannot show")
-    inside = window.keep(spans)
-    if not len(inside):
-        first, last = pc.min_max(spans["step"]).as_py().values()
-        there = "none of them has a step" if first is None else f"they are in steps {first} to {last}"
-        raise UsageError(f"no span is in that window of steps: {there}")
+    steps = extent(request.results, "spans", "step")
+    there = "they are in steps {} to {}".format(*steps) if steps else "none of them has a step"
+    raise UsageError(f"no span is in that window of steps: {there}")
+
+
+def _in_order(inside: pa.Table) -> pa.Table:
     ends = inside["end_ns"].fill_null(_NEVER)
     keys = pa.table({**{name: inside[name] for name in ("slave", "lane", "start_ns")}, "end": ends})
     order = [(name, "descending" if name == "end" else "ascending") for name in keys.column_names]
@@ -124,24 +148,25 @@ def _spans(results: Results, window: Window) -> pa.Table:
     return inside.cast(pa.schema(roomy)).take(pc.sort_indices(keys, order))
 
 
-def _fill(request: Request, spans: pa.Table, file: BinaryIO) -> None:
-    # Viewers read times as float64, which holds every nanosecond only for some weeks from the origin.
-    origin = pc.min(spans["start_ns"]).as_py()
+def _fill(request: Request, survey: _Survey, file: BinaryIO) -> None:
+    origin, types = survey.origin, types_of(request.results, "spans")
     ours = {
         "version": VERSION,
         "complete": request.results.complete,
         "time_unit": request.results.meta.get("time_unit"),
-        "floats": [field.name for field in spans.schema if field.type == pa.float64()],
+        "floats": [name for name, kind in types.items() if kind == pa.float64()],
     }
     head = json.dumps({OURS: ours, "baseTimeNanoseconds": origin, "displayTimeUnit": "ns"})
     gzipped = request.target.suffix == ".gz"
     with gzip.GzipFile("", "wb", 6, file, mtime=0) if gzipped else nullcontext(file) as out:
         separator = f'{head[:-1]}, "traceEvents": [\n'
-        for lines in filter(None, _events(spans, origin)):
+        for lines in filter(
+            None, _events(map(_in_order, gathered(_spans(request), _HELD_ROWS)), survey.extras, origin)
+        ):
             out.write((separator + ",\n".join(lines)).encode())
             separator = ",\n"
         out.write(b"\n]}\n")
 
 
 def plan(request: Request) -> Plan:
-    return {request.target: partial(_fill, request, _spans(request.results, request.window))}
+    return {request.target: partial(_fill, request, _survey(request))}

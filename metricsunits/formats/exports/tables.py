@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from metricsunits.errors import UsageError
 from metricsunits.formats.exports import Plan, Request, file_names
-from metricsunits.store.chunks import column_as, common_types
-from metricsunits.store.tables import chunks
+from metricsunits.store.chunks import column_as
+from metricsunits.store.tables import chunks, types_of
 
 # What a spreadsheet takes for a formula, also behind apostrophes, so that the one we add can be undone.
 _FORMULA = r"^('*[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|'*[\t\r\n])"
@@ -42,12 +42,12 @@ TAKES_TABLE = True
 
 
 def _fill(request: Request, name: str, file: BinaryIO) -> None:
-    types = common_types(name, (piece.schema for piece in chunks(request.results, name)))
+    types = types_of(request.results, name)
     pieces = (
         pa.table({column: column_as(piece, column, kind) for column, kind in types.items()})
-        for piece in chunks(request.results, name)
+        for piece in chunks(request.results, name, None, request.window)
     )
-    FORMATS[request.format](file, pa.schema(types), filter(len, map(request.window.keep, pieces)))
+    FORMATS[request.format](file, pa.schema(types), filter(len, pieces))
 
 
 def plan(request: Request) -> Plan:

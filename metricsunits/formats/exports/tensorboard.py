@@ -14,15 +14,17 @@ import pyarrow.compute as pc
 
 from metricsunits.errors import UsageError, import_extra
 from metricsunits.formats.exports import Plan, Request, file_names
-from metricsunits.query.attempts import current
+from metricsunits.query.attempts import pieces
+from metricsunits.store.chunks import gathered
 from metricsunits.store.schemas import COMMON
+from metricsunits.store.sources import Filter
 
 FORMATS = ["tensorboard"]
 
 # A fixed name, so that exporting again replaces the curves and does not draw them twice.
 _EVENTS = "events.out.tfevents.0.metricsunits"
 _NO_CURVE = {*COMMON, "time_ns", "checksum"}
-_BATCH_ROWS = 1 << 14
+_BATCH_ROWS, _HELD_ROWS = 1 << 14, 1 << 18
 
 # The step, the time in nanoseconds, and each tag with its value.
 Point = tuple[int, int | None, list[tuple[str, float]]]
@@ -44,7 +46,7 @@ def _stem(table: str, labels: Sequence[Any]) -> str:
     return "/".join(given if table == "scalars" and given else [table, *given])
 
 
-def _points(table: str, rows: pa.Table) -> Iterator[Point]:
+def _points(table: str, rows: pa.Table, samples: Counter[tuple[Any, ...]]) -> Iterator[Point]:
     """A point for each row. Its tags are made of its labels and of the names of its numeric columns."""
     usual = {"arrays": ["unit", "attr"], "scalars": ["name"], "system": ["dimension", "name"]}
     texts = [field.name for field in rows.schema if pa.types.is_dictionary(field.type)]
@@ -52,7 +54,6 @@ def _points(table: str, rows: pa.Table) -> Iterator[Point]:
     numeric = [name for name in rows.column_names if name not in {*_NO_CURVE, *texts}]
     timed = "time_ns" in rows.column_names and rows["time_ns"].type == pa.int64()
     tags: dict[tuple[Any, ...], list[str]] = {}
-    samples: Counter[tuple[Any, ...]] = Counter()
     for batch in rows.to_batches(_BATCH_ROWS):
         steps = batch["step"].to_pylist()
         times = batch["time_ns"].to_pylist() if timed else [None] * len(batch)
@@ -69,10 +70,28 @@ def _points(table: str, rows: pa.Table) -> Iterator[Point]:
             yield step, time, [pair for pair in zip(tags[series], row, strict=True) if pair[1] is not None]
 
 
-def _fill(event_type: Any, tables: Sequence[tuple[str, pa.Table]], file: BinaryIO) -> None:
+def _owners(table: str, rows: pa.Table) -> pa.ChunkedArray:
+    return rows["node" if table == "system" else "slave"].cast(pa.string()).fill_null("local")
+
+
+def _rows_of(request: Request, table: str, run: str) -> Iterator[pa.Table]:
+    """By step or time, among as many rows as are held at once. They were recorded in nearly that order."""
+    results = request.results
+    is_a_slave = table != "system" and not results.parts
+    where = request.window & Filter(among={"slave": [run, None]} if is_a_slave else {})
+    own = (
+        piece.filter(pc.equal(_owners(table, piece), run)) for piece in pieces(results, table, None, where)
+    )
+    for rows in gathered(own, _HELD_ROWS):
+        yield rows.take(pc.sort_indices(rows["time_ns" if table == "system" else "step"]))
+
+
+def _fill(event_type: Any, request: Request, run: str, tables: Sequence[str], file: BinaryIO) -> None:
     _write_record(file, event_type(file_version="brain.Event:2"))
-    for table, rows in tables:
-        for (step, time), points in groupby(_points(table, rows), itemgetter(0, 1)):
+    for table in tables:
+        samples: Counter[tuple[Any, ...]] = Counter()
+        found = (point for rows in _rows_of(request, table, run) for point in _points(table, rows, samples))
+        for (step, time), points in groupby(found, itemgetter(0, 1)):
             event = event_type(step=step, wall_time=(time or 0) / 1e9)
             add = event.summary.value.add
             for _, _, pairs in points:
@@ -84,20 +103,18 @@ def _fill(event_type: Any, tables: Sequence[tuple[str, pa.Table]], file: BinaryI
 def plan(request: Request) -> Plan:
     results, window = request.results, request.window
     event_type = import_extra("tensorboard.compat.proto.event_pb2", "tensorboard").Event
-    runs: dict[str, list[tuple[str, pa.Table]]] = defaultdict(list)
+    runs: dict[str, list[str]] = defaultdict(list)
     for table in results.table_names:
         if table == "spans":
             continue
-        rows = window.keep(current(results, table, encoded=True))
-        owner, along = ("node", "time_ns") if table == "system" else ("slave", "step")
-        keys = pa.table({"run": rows[owner].cast(pa.string()).fill_null("local"), "along": rows[along]})
-        order = pc.sort_indices(keys, [("run", "ascending"), ("along", "ascending")])
-        start = 0
-        for counted in pc.value_counts(keys["run"].take(order)).to_pylist():
-            runs[counted["values"]].append((table, rows.take(order.slice(start, counted["counts"]))))
-            start += counted["counts"]
+        found = pieces(results, table, ["node" if table == "system" else "slave"], window)
+        for run in sorted({run for piece in found for run in _owners(table, piece).unique().to_pylist()}):
+            runs[run].append(table)
     if not runs:
-        where = "" if window.is_all else " in that window of steps"
+        where = " in that window of steps" * bool(window.columns)
         raise UsageError(f"there are no curves to export{where}; spans go to the format chrome-trace")
     folders = file_names(list(runs))
-    return {request.target / folders[run] / _EVENTS: partial(_fill, event_type, runs[run]) for run in runs}
+    return {
+        request.target / folders[run] / _EVENTS: partial(_fill, event_type, request, run, runs[run])
+        for run in runs
+    }

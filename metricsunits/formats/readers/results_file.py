@@ -12,7 +12,7 @@ from metricsunits.formats import safe_pickle
 from metricsunits.formats.readers import File
 from metricsunits.formats.reading import Invalid, checked, shown, table_of
 from metricsunits.formats.safe_pickle import Budget, Packed
-from metricsunits.query.results import Results, select
+from metricsunits.query.results import Results
 from metricsunits.store.history import counting
 from metricsunits.store.results_pickle import FORMAT, VERSION
 from metricsunits.store.schemas import columns_of
@@ -150,7 +150,7 @@ def _without(part: Results, repeated: Sequence[dict[str, Any]]) -> Results:
     shared = {writer["attempt"] for writer in kept}
     tables = {}
     for name in part.table_names:
-        rows = select(part, name)
+        rows = part.table(name)
         for writer in repeated:
             theirs = pc.equal(rows["attempt"], writer["attempt"])
             if writer["attempt"] in shared:

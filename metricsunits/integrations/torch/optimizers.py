@@ -48,7 +48,7 @@ class Optimizers:
         # Weak, so that the state of one that the training has dropped is freed.
         self._strangers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._replaced: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._scalers = Scalers(self._optimizers.keys())
+        self._scalers = Scalers(self._optimizers.keys(), self._strangers)
         self._overflows: dict[int, Any] = {}  # By id of each optimizer that ran: what a fused one was told.
         self._rates: dict[int, list[Any]] = {}  # A scheduler may have moved on by the end of the step.
         self._last_to_step: set[int] = set()

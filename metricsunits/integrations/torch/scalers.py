@@ -5,7 +5,7 @@ A skipped step never reaches the optimizer, so from there it looks just like gra
 
 import sys
 import weakref
-from collections.abc import Set
+from collections.abc import Container, Set
 from types import FrameType
 from typing import Any
 
@@ -50,8 +50,9 @@ def _stepped(states: dict[int, Any]) -> set[int]:
 
 
 class Scalers:
-    def __init__(self, optimizers: Set[int]) -> None:
-        """`optimizers` is a live view of their ids."""
+    def __init__(self, optimizers: Set[int], strangers: Container[int]) -> None:
+        """Live views of the ids of the watched optimizers, and of those known to step other parameters."""
+        self._strangers = strangers
         self._identities = optimizers
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
         self._find_new()
@@ -80,7 +81,11 @@ class Scalers:
         skipped, scale = False, None
         for scaler, known in list(self._known.items()) if self._known else ():
             used, in_force = known.advance(scaler)
-            used = used & self._identities
+            # One that is to take over is unknown for as long as the scaler skips it.
+            newcomers = (
+                {each for each in used if each not in self._strangers} if known.ours and not called else set()
+            )
+            used = (used & self._identities) | newcomers
             known.ours |= bool(used)
             skipped |= not used <= called
             scale = in_force if used or (known.ours and scale is None) else scale

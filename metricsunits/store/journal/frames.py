@@ -8,27 +8,19 @@ the frame begins, its length, and as JSON all that it takes to decode it.
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from metricsunits.store.encoding import letters_of, schema_of
+from metricsunits.store.handles import Read
 from metricsunits.store.journal.layout import FORMAT, VERSION
-
-Read: TypeAlias = Callable[[int, int], bytes]  # From an offset, at most so many bytes.
 
 _MARK = b"metricsunits-frame:"
 _FIELDS = 24
 _MARKER = re.compile(_MARK + rb"([0-9a-f]{8})" * 3)
-_TYPES = {
-    "n": pa.null(),
-    "b": pa.bool_(),
-    "i": pa.int64(),
-    "f": pa.float64(),
-    "t": pa.dictionary(pa.int32(), pa.string()),
-}
-_LETTERS = {kind: letter for letter, kind in _TYPES.items()}
 
 
 class Origin(NamedTuple):
@@ -40,11 +32,11 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, table: str, collector: str, schema: pa.Schema) -> "Origin":
-        return cls(table, collector, {field.name: _LETTERS[field.type] for field in schema})
+        return cls(table, collector, letters_of(schema))
 
     def schema(self) -> pa.Schema:
         said = json.dumps({"version": VERSION, "table": self.table, "collector": self.collector})
-        return pa.schema([(name, _TYPES[letter]) for name, letter in self.columns.items()], {FORMAT: said})
+        return schema_of(self.columns).with_metadata({FORMAT: said})
 
 
 class Frame(NamedTuple):

@@ -1,21 +1,25 @@
 """Reading the journal of a run folder: finished, live or killed."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from metricsunits.errors import FormatError
 from metricsunits.store.encoding import table_of_rows
-from metricsunits.store.gaps import GAPS, Reason
+from metricsunits.store.gaps import GAPS
 from metricsunits.store.history import counting
+from metricsunits.store.journal.compaction import Compaction, compactions_in
 from metricsunits.store.journal.layout import attempts_in
-from metricsunits.store.journal.records import Damaged, unreadable
+from metricsunits.store.journal.opening import Opener, note_short_files
 from metricsunits.store.journal.states import State, read_state
-from metricsunits.store.journal.streams import MEMORY_FOR_SMALL_FILES, StreamFile
-from metricsunits.store.journal.version1 import Version1File
-from metricsunits.store.schemas import OPEN_SPANS
-from metricsunits.store.tables import InMemory, Source, Tables
+from metricsunits.store.journal.streams import StreamFile
+from metricsunits.store.schemas import COLLECTOR
+from metricsunits.store.segments.reading import Segment
+from metricsunits.store.sources import EVERYTHING, Filter, InMemory, Source
+from metricsunits.store.tables import Tables
 from metricsunits.store.writers import Status, WriterRecord
 from metricsunits.words import count
 
@@ -28,7 +32,8 @@ class Part(NamedTuple):
     """All that one writer left."""
 
     state: State
-    files: list[StreamFile]
+    files: list[StreamFile | Segment]
+    compaction: Compaction | None = None  # Which then has its rows.
 
     @property
     def progress(self) -> tuple[int, bool, int]:
@@ -49,60 +54,33 @@ def read_states(folder: Path) -> list[State]:
     return states
 
 
-def note_short_files(state: State) -> None:
-    """What can be told of a writer's files without reading them."""
-    for name, size in state.sizes.items():
-        try:
-            if (state.path / Path(name).name).stat().st_size < size:
-                state.note(name, Reason.DAMAGED, "is cut short")
-        except OSError:
-            state.note(name, Reason.MISSING, "is missing")
+def states_at_a_glance(folder: Path) -> list[State]:
+    """Like `read_states`, and with a note on each file that is missing or cut short."""
+    states = read_states(folder)
+    compaction = next(map(Compaction.at, compactions_in(folder)[-1:]), None)
+    for state in states:
+        # A writer that has not stopped may have sealed a file since its last heartbeat.
+        if state.record["status"] and not (compaction and compaction.covers(state)):
+            note_short_files(state)
+    if compaction:
+        note_short_files(compaction.state)
+        states[0].damage += compaction.state.damage
+    return states
 
 
 def read_parts(folder: Path) -> list[Part]:
     """The records come first, so a file is at least as long as they say."""
-    parts, memory = [], MEMORY_FOR_SMALL_FILES
-    for state in read_states(folder):
-        names = sorted({*state.sizes, *(path.name for path in state.path.glob("[0-9]*.arrows"))})
-        files = []
-        for name in names:
-            if (file := _checked(state, name, memory)) and file.rows:
-                files.append(file)
-                memory -= len(file.data or b"")
-        parts.append(Part(state, files))
-    return parts
-
-
-def _checked(state: State, name: str, memory: int) -> StreamFile | None:
-    """The file, with any loss in it noted in `state`."""
-    path, promised = state.path / Path(name).name, state.rows.get(name, 0)
-    table = name.removesuffix(".arrows").partition("-")[2].replace("spans_open", OPEN_SPANS)
-    try:
-        if state.record.get("version") == 1:
-            file: StreamFile = Version1File(path, memory, state.record["attempt"])
-        else:
-            file = StreamFile(path, memory)
-        file.check()
-    except FileNotFoundError:
-        if name in state.sizes:  # Else it was a failed write, which the writer took back.
-            state.note(name, Reason.MISSING, f"is missing{_cost(promised)}", table, promised or 1)
-        return None
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        how = unreadable(path, error) if isinstance(error, OSError) else Damaged("is not a file of rows")
-        if not isinstance(how, Damaged):
-            raise how from error
-        state.note(name, Reason.DAMAGED, f"{how}{_cost(promised)}", table, promised or 1)
-        return None
-    if file.damaged_at is not None or file.intact_to < state.sizes.get(name, 0):
-        lost = max(file.rows_skipped, promised - file.rows)
-        at = file.intact_to if file.damaged_at is None else file.damaged_at
-        cut = f"is damaged or cut short after byte {at:,}{_cost(lost)}"
-        state.note(name, Reason.DAMAGED, cut, file.table or table, lost or 1)
-    return file
-
-
-def _cost(rows: int) -> str:
-    return f", which costs {count(rows, 'row')}" if rows else ", so some rows are lost"
+    while True:
+        compactions, opener, parts = compactions_in(folder), Opener(), []
+        compaction = next(map(Compaction.at, compactions[-1:]), None)
+        for state in read_states(folder):
+            is_compacted = compaction and compaction.covers(state)
+            parts.append(Part(state, [], compaction) if is_compacted else Part(state, opener.files_of(state)))
+        if compaction:
+            compaction.segments = opener.segments_of(compaction.state)
+            parts[0].state.damage += compaction.state.damage
+        if compactions == compactions_in(folder):  # Else files were removed under us.
+            return parts
 
 
 def meta_of(states: Sequence[State]) -> tuple[dict[str, Any], bool]:
@@ -136,7 +114,12 @@ def _info(states: Sequence[State]) -> dict[str, Any]:
 def tables_of(parts: Iterable[Part], collector: str | None = None) -> Tables:
     """The rows of one run, or of one collector in it. A writer that is there twice counts once."""
     fullest: dict[str, Part] = {}
+    parts = list(parts)
+    compactions = _distinct_compactions(parts)
+    compacted = {part.state.record["id"] for part in parts if part.compaction}
     for part in parts:
+        if part.state.record["id"] in compacted and part.compaction not in compactions:
+            continue
         known = fullest.setdefault(part.state.record["id"], part)
         if part.progress > known.progress:
             fullest[part.state.record["id"]] = part
@@ -144,14 +127,51 @@ def tables_of(parts: Iterable[Part], collector: str | None = None) -> Tables:
     sources: list[Source] = [
         file for part in ordered for file in part.files if collector in (None, file.collector)
     ]
+    segments = [segment for each in compactions for segment in each.segments]
+    sources[:0] = (
+        segments if collector is None else [_OfCollector(segment, collector) for segment in segments]
+    )
     gaps = [
         {"slave": state.record.get("name"), "attempt": state.record["attempt"], **gap.row()}
-        for state, _ in ordered
+        for state, *_ in ordered
         for gap in (*state.gaps, *state.damage)
     ]
     if gaps and collector is None:
         sources.append(InMemory(GAPS, table_of_rows(gaps)))
     return Tables(sources, *meta_of([part.state for part in ordered]))
+
+
+def _distinct_compactions(parts: Sequence[Part]) -> list[Compaction]:
+    """Of copies of a run, the one that has the most."""
+    writers: dict[Compaction, set[str]] = {}
+    for part in parts:
+        if part.compaction:
+            writers.setdefault(part.compaction, set()).add(part.state.record["id"])
+    chosen, covered = [], set[str]()
+    for each in sorted(writers, key=lambda each: (-len(writers[each]), len(each.state.damage))):
+        if covered.isdisjoint(writers[each]):
+            chosen.append(each)
+            covered |= writers[each]
+        elif not writers[each] <= covered:
+            raise FormatError(
+                f"{each.state.path}: this copy went on apart from the others; load it by itself"
+            )
+    return chosen
+
+
+class _OfCollector(Source):
+    """One collector's rows in a segment that has those of all."""
+
+    def __init__(self, segment: Segment, collector: str) -> None:
+        self._segment, self._own = segment, Filter(among={COLLECTOR: [collector]})
+        self.table, self.schema, self.attempts = segment.table, segment.schema, segment.attempts
+
+    @property
+    def rows(self) -> int:  # type: ignore[override]
+        return sum(map(len, self.chunks([])))
+
+    def chunks(self, columns: Sequence[str] | None, hint: Filter = EVERYTHING) -> Iterator[pa.Table]:
+        return self._segment.chunks(columns, hint & self._own)
 
 
 def read_folder(folder: Path, *, collector: str | None = None) -> Tables:

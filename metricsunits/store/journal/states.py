@@ -48,7 +48,7 @@ def read_heartbeat(path: Path) -> dict[str, Any] | None:
 def read_state(path: Path) -> State | None:
     """None for a writer that is only now starting, or was killed just then."""
     state = State(path)
-    has_rows = any(path.glob("*.arrows"))  # Asked first: a writer has its start record before it has rows.
+    has_rows = any(path.glob("[0-9]*"))  # Asked first: a writer has its start record before it has rows.
     start = state.read(START)
     if start is None and not has_rows:
         return None

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 import uuid
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from metricsunits._version import __version__
 from metricsunits.errors import UsageError
 from metricsunits.store.atomic import atomic_write
 from metricsunits.store.gaps import Gap, GapLog, Reason
+from metricsunits.store.journal import sealing
 from metricsunits.store.journal.frames import Origin, frame_of
 from metricsunits.store.journal.layout import (
     FORMAT,
@@ -31,14 +33,17 @@ from metricsunits.store.journal.layout import (
 from metricsunits.store.journal.presence import this_process
 from metricsunits.store.journal.records import sealed
 from metricsunits.store.journal.seats import Wish, take_seat
+from metricsunits.store.schemas import COLLECTOR, ROW
+from metricsunits.store.segments.writing import GROUP_ROWS
 from metricsunits.store.writers import Ending
 
 _log = logging.getLogger(__name__)
 
 _BLOCK = 4096
+_SEALING_SECONDS = 0.2
 
 
-@dataclass
+@dataclass(eq=False)
 class _Stream:
     """One file. It is opened for each append, so that a network file system publishes the rows."""
 
@@ -46,6 +51,12 @@ class _Stream:
     origin: Origin
     size: int = 0
     rows: int = 0
+    batches: int = 0
+
+    @property
+    def key(self) -> str:
+        """The same for the files that follow one another."""
+        return repr(self.origin)
 
 
 class Journal:
@@ -60,6 +71,8 @@ class Journal:
         self._info, self._gaps, self._losses = info, gaps, GapLog()
         self._streams: dict[tuple[str, str, pa.Schema], _Stream] = {}
         self._files: list[_Stream] = []
+        self._full: deque[_Stream] = deque()  # To be sealed.
+        self._last_segments: dict[str, _Stream] = {}
         self._numbers = count()
         self._descriptor: int | None = None  # Of `path`, to find it again if it is moved.
         try:
@@ -178,7 +191,49 @@ class Journal:
         if not stream.size:
             self._files.append(stream)
         stream.size, stream.rows = stream.size + len(data), stream.rows + batch.num_rows
-        self._streams[key] = stream
+        stream.batches += 1
+        if stream.rows >= sealing.MOST_ROWS or stream.batches >= sealing.MOST_BATCHES:
+            self._full.append(stream)
+        else:
+            self._streams[key] = stream
+
+    def seal_some(self) -> None:
+        """Seal full files, for no longer than the next flush can wait."""
+        deadline = time.monotonic() + _SEALING_SECONDS
+        while self._full and time.monotonic() < deadline:
+            self._seal(self._full.popleft())
+
+    def seal_the_rest(self) -> None:
+        for stream in [*self._full, *self._streams.values()]:
+            is_long = stream.rows >= sealing.LEAST_ROWS or stream.batches >= sealing.LEAST_BATCHES
+            if is_long or stream.key in self._last_segments:
+                self._seal(stream)
+        self._full.clear()
+        self._streams.clear()
+
+    def _seal(self, stream: _Stream) -> None:
+        """A file that cannot be sealed, as on a full disk, stays in the journal and loses nothing."""
+        last = self._last_segments.pop(stream.key, None)
+        small_one = last if last and last.rows < GROUP_ROWS else None
+        if not {ROW, COLLECTOR}.isdisjoint(stream.origin.columns):
+            return
+        try:
+            path = sealing.seal(
+                self.path / stream.name,
+                stream.rows,
+                self.attempt,
+                self.path / small_one.name if small_one else None,
+            )
+        except Exception as error:
+            _log.debug("%s was not sealed (%r)", stream.name, error)
+            return
+        segment = small_one or _Stream(path.name, stream.origin)
+        segment.rows += stream.rows
+        self._last_segments[stream.key] = segment
+        at = self._files.index(stream)
+        self._files[at : at + 1] = [] if small_one else [segment]
+        with suppress(OSError):
+            (self.path / stream.name).unlink()
 
     def _warn(self, message: str) -> None:
         if not self.warned:
@@ -212,7 +267,9 @@ class Journal:
 
     def sync(self) -> None:
         """Make what was appended survive a loss of power."""
-        for stream in self._files:
+        for stream in (
+            each for each in self._files if each.batches
+        ):  # A segment was synced when it was made.
             with suppress(OSError), (self.path / stream.name).open("r+b") as file:
                 os.fsync(file.fileno())
 

@@ -1,23 +1,26 @@
 """The picture of arrays: a row for each array, a column for each statistic and a line for each slave."""
 
 from collections.abc import Callable, Iterable
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
-import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from metricsunits.analysis.arrays.curves import MEANINGS, Curves, columns_for, matching
+from metricsunits.analysis.arrays.curves import Curves, matching, name_of
+from metricsunits.analysis.arrays.gathering import Detail, array_curves
+from metricsunits.analysis.arrays.reducing import ReducedCurves
+from metricsunits.analysis.arrays.statistics import MEANINGS, check_statistics
 from metricsunits.analysis.arrays.thinning import Buckets, thin
 from metricsunits.analysis.arrays.trends import most_notable
 from metricsunits.errors import UsageError
-from metricsunits.query.attempts import current
+from metricsunits.query.catalog import Catalog
 from metricsunits.query.results import Results, require_results
 from metricsunits.views.colours import BROKEN, SLAVES
 from metricsunits.views.plots.figure import label, new_figure
+from metricsunits.words import natural
 
 _MOST_ROWS = 64
 _BUCKETS = 400
@@ -72,7 +75,7 @@ def arrays(
         rows, values = rows[drawn], values[drawn]
         panel, slave = row_of[curves.name[rows]], curves.slave[rows] * (not pooled)
         kept = thin(panel * len(names) + slave, curves.position[rows], values, buckets)
-        thinned |= len(kept) < len(rows)
+        thinned |= len(kept) < len(rows) or isinstance(curves, ReducedCurves)
         sizes = abs(values[kept][np.isfinite(values[kept]) & (values[kept] != 0)])
         capped |= bool(((sizes > _LARGEST) | (sizes < 1 / _LARGEST)).any())
         for row, number in enumerate(shown):
@@ -105,14 +108,26 @@ def arrays(
 
 
 def _chosen(results: Results, statistics: list[str], arrays: _Choice, slaves: _Choice) -> Curves:
-    curves = Curves(current(results, "arrays", columns_for(statistics), encoded=True), "unit", "attr")
-    if not curves.names:
+    check_statistics(statistics)
+    catalog = Catalog.of(results, "arrays")
+    keys = [catalog.distinct_keys[number] for number in catalog.as_recorded]
+    if not keys:
         raise UsageError("there are no rows of arrays to draw")
-    keep = matching(curves.names, arrays, "array")[curves.name]
-    keep &= matching(curves.slaves, slaves, "slave")[curves.slave]
-    if not keep.any():
+    names, owners = [name_of(key[1:]) for key in keys], [name_of(key[:1]) for key in keys]
+    known = list(dict.fromkeys(names)), sorted(set(owners), key=natural)
+    wanted = (
+        {*compress(known[0], matching(known[0], arrays, "array"))},
+        {*compress(known[1], matching(known[1], slaves, "slave"))},
+    )
+    series = [
+        number
+        for number, name, owner in zip(catalog.as_recorded, names, owners, strict=True)
+        if name in wanted[0] and owner in wanted[1]
+    ]
+    if not series:
         raise UsageError("those slaves recorded none of those arrays")
-    return curves if keep.all() else Curves(curves.rows.filter(pa.array(keep)), "unit", "attr")
+    detail = Detail(_BUCKETS, most_slaves=len(SLAVES))
+    return array_curves(results, statistics, detail, series if len(series) < len(keys) else None)
 
 
 def _draw(axes: Axes, x: np.ndarray, y: np.ndarray, slave: np.ndarray) -> set[str]:

@@ -1,7 +1,9 @@
 """The summary of a run in the terminal."""
 
 import math
+import shlex
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,18 +11,20 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from metricsunits.analysis.arrays.curves import MEANINGS, natural
+from metricsunits.analysis.arrays.statistics import LEADING, MEANINGS
 from metricsunits.analysis.arrays.trends import notability
-from metricsunits.analysis.summary import LEADING, summary
+from metricsunits.analysis.summary import summary
 from metricsunits.diagnosis.diagnose import diagnose
 from metricsunits.query.results import Results, runs_in
 from metricsunits.store.history import counting
+from metricsunits.store.tables import stored_rows
 from metricsunits.store.writers import Status, writers_in
 from metricsunits.views.terminal.findings import gap_lines, print_findings
-from metricsunits.views.text import console, printable
-from metricsunits.words import count, duration
+from metricsunits.views.text import console, printable, say
+from metricsunits.words import count, duration, natural
 
 MOST_ROWS = 24
+_MOST_ROWS_AT_CLOSE = 500_000
 _BARS = "▁▂▃▄▅▆▇█"
 _NON_FINITE = "!"
 _Figures = dict[str, Any]
@@ -47,6 +51,16 @@ def print_summary(
         _table(out, "Scalars", rows, ("last", "lowest", "highest"), most)
     out.print()
     print_findings(diagnose(results), brief=True)
+
+
+def print_closing_summary(results: Results, folder: Path | None) -> None:
+    """After a run that has succeeded. Of a long one it says only what takes no reading."""
+    if (rows := stored_rows(results)) <= _MOST_ROWS_AT_CLOSE:
+        print_summary(results)
+    else:
+        say(
+            f"Run complete, with {rows:,} rows. To look at them: metricsunits summary {shlex.quote(str(folder))}"
+        )
 
 
 def state(results: Results) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from metricsunits.analysis.system.figures import amount, title
-from metricsunits.analysis.system.series import CORE_PERCENT, Patterns, choose, lines_of
+from metricsunits.analysis.system.series import CORE_PERCENT, Patterns, choose, lines_of, mean_of
 from metricsunits.query.results import Results
 from metricsunits.views.terminal.columns import print_columns
 from metricsunits.views.text import console, say
@@ -21,9 +21,9 @@ def print_system(results: Results, dimensions: Patterns = None, names: Patterns 
         if unit == CORE_PERCENT:
             heading, unit = f"{dimension} ({unit})", "%"
         for number, (node, name, members) in enumerate(lines):
-            samples = [np.concatenate([each.values for each in series]) for series in members]
-            mean = np.mean([each.mean() for each in samples])
-            figures = mean, min(map(np.min, samples)), max(map(np.max, samples))
+            own = [each for series in members for each in series]
+            mean = np.mean([mean_of(series) for series in members])
+            figures = mean, min(each.lowest for each in own), max(each.highest for each in own)
             texts = ["" if number else heading, node, "" if name == dimension else name]
             rows.append(texts + [amount(float(each), unit) for each in figures])
     print_columns(out, ["dimension", "node", "name", "mean", "lowest", "highest"], rows, left=3)

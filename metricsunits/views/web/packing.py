@@ -17,14 +17,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricsunits.analysis.arrays.curves import MEANINGS, Curves, taken
+from metricsunits.analysis.arrays.curves import Curves, taken
+from metricsunits.analysis.arrays.statistics import MEANINGS
 from metricsunits.analysis.arrays.thinning import Buckets, thin
 from metricsunits.analysis.arrays.trends import most_notable
 from metricsunits.views.text import printable
 
 MOST_NAMES = 2000
 MOST_LINES = 60_000
-_MOST_BUCKETS = 1000
+MOST_BUCKETS = 1000
 _LEVELS = 8191
 
 
@@ -55,7 +56,7 @@ def pack(
     lines = len(shown) * slaves
 
     # A point takes from nothing to four characters. Start generously, and thin again if that does not fit.
-    buckets = Buckets.over(curves.position, min(_MOST_BUCKETS, 1 + budget // (3 * lines * len(statistics))))
+    buckets = Buckets.over(curves.position, min(MOST_BUCKETS, 1 + budget // (3 * lines * len(statistics))))
     points, recorded = {}, 0
     for statistic in statistics:
         rows, values = curves.values(statistic)
@@ -65,7 +66,7 @@ def pack(
             points[statistic] = _Points(taken(line, rows), taken(curves.position, rows), values).thinned(
                 buckets
             )
-            recorded += len(rows)
+            recorded += int(curves.tally(statistic, rows)[shown].sum())
     while True:
         blobs = {statistic: _encode(each, lines, buckets.start) for statistic, each in points.items()}
         size = sum(len(blob["bytes"]) for blob in blobs.values())

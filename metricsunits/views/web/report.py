@@ -14,7 +14,9 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from metricsunits._version import __version__
-from metricsunits.analysis.arrays.curves import Curves, array_curves, columns_for, natural, scalar_curves
+from metricsunits.analysis.arrays.curves import Curves
+from metricsunits.analysis.arrays.gathering import Detail, array_curves, scalar_curves
+from metricsunits.analysis.arrays.statistics import check_statistics
 from metricsunits.analysis.summary import facts
 from metricsunits.diagnosis.diagnose import diagnose
 from metricsunits.errors import UsageError
@@ -25,8 +27,8 @@ from metricsunits.views.terminal import summary
 from metricsunits.views.terminal.findings import gap_lines
 from metricsunits.views.text import printable
 from metricsunits.views.web import evidence, timing
-from metricsunits.views.web.packing import compressed, pack
-from metricsunits.words import count, duration, listing
+from metricsunits.views.web.packing import MOST_BUCKETS, MOST_LINES, compressed, pack
+from metricsunits.words import count, duration, listing, natural
 
 STATISTICS = ("delta", "update_ratio", "abs", "l2", "mean", "std", "min", "max", "zero_share")
 # Characters for the curves. Plotly takes 2 MB more, and the timeline and the heatmap some tenths.
@@ -53,7 +55,7 @@ def report(
     if latency is not None and not is_check:
         raise UsageError("latency must be what metricsunits.latency.check(results, ranges_dir) returned")
     chosen = list(dict.fromkeys([statistics] if isinstance(statistics, str) else statistics or STATISTICS))
-    columns_for(chosen)
+    check_statistics(chosen)
     check_target(path)
     diagnosis = diagnose(results)
     gc.collect()  # The rules' tracks refer to their table and it to them, and they hold whole columns.
@@ -116,10 +118,19 @@ def _contents(
     latency: Mapping[str, Any] | None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the page's scripts need, and the sections that have data, in order."""
-    candidates = {"arrays": [array_curves(results)], "scalars": scalar_curves(results)}
-    data: dict[str, Any] = {"arrays": [], "scalars": []}
+    detail = Detail(MOST_BUCKETS, MOST_LINES)
+    candidates = {
+        "arrays": lambda: [array_curves(results, statistics, detail)],
+        "scalars": lambda: scalar_curves(results, detail),
+    }
+    # These come first, so that what they read is freed before the curves are held.
+    data: dict[str, Any] = {"timeline": timing.timeline(results, findings), "system": timing.system(results)}
+    operations = timing.latency(results, latency)
+    gc.collect()
+    data |= {"arrays": [], "scalars": []}
     held: dict[str, list[tuple[Curves, list[int]]]] = {"arrays": [], "scalars": []}
-    for section, sets in candidates.items():
+    for section, gather in candidates.items():
+        sets = gather()
         for curves in (each for each in sets if each.names):
             needed = [name for each in findings if (name := evidence.name_in(curves, each)) is not None]
             wanted = statistics if section == "arrays" else ["value"]
@@ -127,8 +138,7 @@ def _contents(
             if packed["statistics"]:
                 data[section].append(packed)
                 held[section].append((curves, shown))
-    data["timeline"], data["system"] = timing.timeline(results, findings), timing.system(results)
-    everything = {**data, "latency": timing.latency(results, latency)}
+    everything = {**data, "latency": operations}
     order = ("arrays", "scalars", "timeline", "latency", "system")
     sections = {name: everything[name] for name in order if everything[name]}
     slaves = {lane["slave"] for view in data["timeline"] for lane in view["lanes"] if lane["slave"]}

@@ -32,14 +32,14 @@ def timeline(results: Results, findings: Sequence[Mapping[str, Any]]) -> list[di
     if not whole.boxes.merged.any():
         return views
     spans, length = whole.spans, whole.end - whole.start
-    busiest = int(np.bincount(spans["row"]).max())
+    busiest = int(np.bincount(spans["row"], spans["weight"]).max())
     reach = max(1, int(length * min(0.25, _SPANS_IN_A_CLOSE_UP / busiest)))
     middle = len(spans) // 2
     anchors: dict[str, tuple[int, list[int]]] = {
         "Mid-run": (np.partition(spans["start"], middle)[middle], [])
     }
     for number, finding in enumerate(findings):
-        at = (spans["step"] == finding["step"]) & (
+        at = (spans["step"] >= (math.inf if finding["step"] is None else finding["step"])) & (
             not finding["slave"] or spans.has("slave", finding["slave"])
         )
         if finding["rule"] == "incomplete":

@@ -8,6 +8,7 @@ from rich.cells import cell_len
 import metricsunits as mu
 from metricsunits.query.results import results_of
 from metricsunits.store.results_pickle import write_results_pickle
+from metricsunits.store.sources import InMemory
 from metricsunits.store.tables import Tables
 from metricsunits.views.terminal.summary import print_summary, sparkline
 from tests.views.runs import SPARSE_SOURCES, array_columns, array_rows, run_of, span_columns
@@ -62,14 +63,15 @@ def test_a_master_and_a_node_that_only_sampled_are_no_slaves():
 def test_only_the_needed_columns_are_read():
     asked = set()
 
-    class Spy:
-        table = "arrays"
-
-        def chunks(self, columns):
+    class Spy(InMemory):
+        def chunks(self, columns, hint=None):
             asked.update(columns)
-            yield array_rows(array_columns())
+            return super().chunks(columns)
 
-    assert len(mu.summary(results_of(Tables([Spy()], {}, True)))["arrays"]) == 3
+    assert (
+        len(mu.summary(results_of(Tables([Spy("arrays", array_rows(array_columns()))], {}, True)))["arrays"])
+        == 3
+    )
     assert asked.isdisjoint({"mean", "std", "min", "max", "checksum", "time_ns", "zeros", "unchanged"})
 
 

@@ -1,0 +1,61 @@
+"""A run as far as some steps and slaves go. Every reader sees only those rows of it."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from metricsunits.arguments import step_window
+from metricsunits.errors import UsageError
+from metricsunits.query.collecting import extent, slaves_in
+from metricsunits.query.results import Results, results_of
+from metricsunits.store.gaps import GAPS
+from metricsunits.store.schemas import ROLES
+from metricsunits.store.sources import EVERYTHING, Filter
+from metricsunits.words import listing
+
+_TIMES = {"spans": ("start_ns", "end_ns"), "scalars": ("time_ns",), "arrays": ("time_ns",)}
+
+
+def narrowed(results: Results, steps: Any = None, slaves: Sequence[str] | None = None) -> Results:
+    """`slaves` are glob patterns. System samples have no steps, so they go by the time of those."""
+    if steps is None and not slaves:
+        return results
+    who = Filter(among={"slave": _matching(results, slaves)}) if slaves else EVERYTHING
+    when = EVERYTHING if steps is None else Filter({"step": step_window(steps)})
+    if when.columns and not any(
+        extent(results, name, "step", who & when) for name in results.table_names if name != GAPS
+    ):
+        raise UsageError("no row lies in those steps" + " of those slaves" * bool(slaves))
+    return _narrowed(results, who, when)
+
+
+def _narrowed(run: Results, who: Filter, when: Filter) -> Results:
+    times: list[int] = []
+    for table, columns in _TIMES.items() if when.columns else ():
+        times = times or [
+            bound for column in columns for bound in extent(run, table, column, who & when) or ()
+        ]
+    view = results_of(run)
+    view.parts = {name: _narrowed(results_of(part), who, when) for name, part in run.parts.items()}
+    meanwhile = Filter({"time_ns": (min(times), max(times))}) if times else when
+    view.scope = {None: who & when, "system": who & meanwhile, "tensors": who, ROLES: who, GAPS: EVERYTHING}
+    return view
+
+
+def widened(results: Results) -> Results:
+    """All of the run again."""
+    view = results_of(results)
+    view.scope = {}
+    return view
+
+
+def _matching(results: Results, patterns: Sequence[str]) -> list[str]:
+    known = sorted(set().union(*(slaves_in(results, name) for name in results.table_names)))
+    chosen = []
+    for pattern in patterns:
+        if not (fitting := [name for name in known if name == pattern or fnmatchcase(name, pattern)]):
+            raise UsageError(
+                f"no slave matches {pattern!r}; there are {listing(known, 5, verbatim=True) or 'none'}"
+            )
+        chosen += fitting
+    return list(dict.fromkeys(chosen))

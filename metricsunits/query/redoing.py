@@ -1,0 +1,196 @@
+"""Which rows a later attempt redid. This is the one place that decides it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from metricsunits.query.grouping import Numbering, groups, members
+from metricsunits.store.chunks import combine
+from metricsunits.store.gaps import GAPS
+from metricsunits.store.history import successors
+from metricsunits.store.schemas import SERIES
+from metricsunits.store.sources import Source
+from metricsunits.store.tables import Tables, sources_of
+from metricsunits.store.writers import Status, WriterRecord, writers_in
+
+_NEVER = np.iinfo(np.int64).max
+_ODD = np.int64(0x5851F42D4C957F2D)
+_NONE = np.zeros(0, np.int64)
+
+
+def _moments(series: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """One number for a step of a series."""
+    return series * _ODD + steps
+
+
+@dataclass
+class _Recorded:
+    """What one slave recorded in one attempt."""
+
+    first_steps: dict[int, int] = field(default_factory=dict)  # By series; `_NEVER` if no row has a step.
+    jobs: list[np.ndarray] = field(default_factory=list)
+    moments: list[np.ndarray] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Redoing:
+    """What some writers recorded again of an earlier one's rows."""
+
+    from_step: np.ndarray  # For each series.
+    all_jobs: np.ndarray  # For each series.
+    jobs: np.ndarray
+    moments: np.ndarray  # Single steps of single series.
+
+    def __or__(self, other: "_Redoing") -> "_Redoing":
+        return _Redoing(
+            np.minimum(self.from_step, other.from_step),
+            self.all_jobs | other.all_jobs,
+            np.union1d(self.jobs, other.jobs) if len(other.jobs) else self.jobs,
+            np.union1d(self.moments, other.moments) if len(other.moments) else self.moments,
+        )
+
+
+def _is_in(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return ordered[np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)] == values
+
+
+class Redone:
+    """Made in one pass over a table, after which it can judge any piece that has its `columns`."""
+
+    def __init__(self, run: Tables, table: str) -> None:
+        self._table, self._names = table, SERIES.get(table, ())
+        self.columns = ["attempt", "slave", "job", "step", *self._names]
+        self._series = Numbering()
+        self._of_origin: dict[tuple[Any, ...], _Redoing] = {}
+        sources = sources_of(run, table) if table not in ("system", GAPS) else []
+        if len({each for source in sources for each in attempts_in(source)} - {None}) > 1:
+            self._work_out(sources, writers_in(run.meta))
+        self._attempts = {attempt for attempt, _ in self._of_origin}
+
+    @classmethod
+    def of(cls, run: Tables, table: str) -> "Redone":
+        if (cls, table) not in run.memo:
+            run.memo[cls, table] = cls(run, table)
+        return run.memo[cls, table]  # type: ignore[no-any-return]
+
+    def touches(self, source: Source) -> bool:
+        return bool(self._attempts) and not self._attempts.isdisjoint(source.attempts or self._attempts)
+
+    def _parsed(
+        self, chunk: pa.Table
+    ) -> tuple[dict[tuple[Any, ...], np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
+        """The rows of each attempt and slave, and each row's series, job and step."""
+        keys = combine(self._table, [chunk], self.columns, encoded=True)
+        origin, first = groups(keys["attempt"], keys["slave"])
+        origins = (tuple(row.values()) for row in keys.select(["attempt", "slave"]).take(first).to_pylist())
+        job, step = (keys[column].fill_null(-1).to_numpy() for column in ("job", "step"))
+        return dict(zip(origins, members(origin), strict=True)), self._series.of(keys, self._names), job, step
+
+    def rows_in(self, chunk: pa.Table) -> np.ndarray:
+        by_origin, series, job, step = self._parsed(chunk)
+        redone = np.zeros(len(chunk), bool)
+        for origin, rows in by_origin.items():
+            if later := self._of_origin.get(origin):
+                own, jobs, steps = series[rows], job[rows], step[rows]
+                by_job = later.all_jobs[own] | _is_in(jobs, later.jobs)
+                by_step = (steps >= later.from_step[own]) | _is_in(_moments(own, steps), later.moments)
+                redone[rows] = np.where(jobs >= 0, by_job, by_step & (steps >= 0))
+        return redone
+
+    def _work_out(self, sources: list[Source], writers: list[WriterRecord]) -> None:
+        known = {(writer.attempt, writer.name): writer for writer in writers if writer.name}
+        recorded: dict[tuple[Any, ...], _Recorded] = {}
+        for chunk in (chunk for source in sources for chunk in source.chunks(self.columns) if len(chunk)):
+            by_origin, series, job, step = self._parsed(chunk)
+            for origin, rows in by_origin.items():
+                if origin[0] is not None:
+                    own = recorded.setdefault(origin, _Recorded())
+                    self._take_in(own, known.get(origin), series[rows], job[rows], step[rows])
+        origins = _origins_by_writer(
+            recorded, known, {writer.attempt for writer in writers if writer.resumed}
+        )
+        count = len(self._series.keys)
+        nothing = _Redoing(np.full(count, _NEVER), np.zeros(count, bool), _NONE, _NONE)
+        since: dict[WriterRecord | None, _Redoing] = {}
+        for writer, later in reversed(successors(origins).items()):
+            if later:
+                self._of_origin |= dict.fromkeys(origins[writer], since[later])
+            since[writer] = since.get(later, nothing) | _redoing(
+                writer, [recorded[each] for each in origins[writer]], nothing
+            )
+
+    def _take_in(
+        self,
+        own: _Recorded,
+        writer: WriterRecord | None,
+        series: np.ndarray,
+        job: np.ndarray,
+        step: np.ndarray,
+    ) -> None:
+        first = np.full(len(self._series.keys), _NEVER)
+        np.minimum.at(first, series, np.where(step >= 0, step, _NEVER))
+        for number in np.flatnonzero(np.bincount(series)).tolist():
+            own.first_steps[number] = min(own.first_steps.get(number, _NEVER), int(first[number]))
+        if (job >= 0).any():
+            own.jobs.append(np.unique(job[job >= 0]))
+        if writer and writer.start_step is not None:
+            single = (step >= 0) & (_redoes_single_steps(writer) or step <= writer.start_step)
+            own.moments.append(np.unique(_moments(series[single], step[single])))
+
+
+def attempts_in(source: Source) -> set[int | None]:
+    if source.attempts is None:
+        found = (
+            chunk["attempt"].unique().to_pylist()
+            for chunk in source.chunks(["attempt"])
+            if "attempt" in chunk.column_names
+        )
+        return set().union(*found)
+    return set(source.attempts)
+
+
+def _redoes_single_steps(writer: WriterRecord) -> bool:
+    return writer.joined or writer.step == writer.start_step
+
+
+def _redoing(writer: WriterRecord, recorded: list[_Recorded], nothing: _Redoing) -> _Redoing:
+    """A resumed master redoes single jobs, and one that starts afresh redoes all. A loop redoes everything from its
+    first step on, but one that only joined the run redoes just the steps that it records.
+    """
+    jobs, moments = (
+        np.concatenate([_NONE, *(part for each in recorded for part in getattr(each, name))])
+        for name in ("jobs", "moments")
+    )
+    if writer.resumed:
+        return _Redoing(nothing.from_step, nothing.all_jobs, jobs, _NONE)
+    again, from_step = nothing.all_jobs.copy(), nothing.from_step.copy()
+    for own in recorded if writer.start_step is None or not _redoes_single_steps(writer) else ():
+        for series, first in own.first_steps.items():
+            start = 0 if len(jobs) else first if writer.start_step is None else writer.start_step + 1
+            again[series], from_step[series] = True, min(from_step[series], start)
+    return _Redoing(from_step, again, _NONE, moments)
+
+
+def _origins_by_writer(
+    recorded: dict[tuple[Any, ...], _Recorded],
+    known: dict[tuple[Any, ...], WriterRecord],
+    resumed: set[int | None],
+) -> dict[WriterRecord, list[tuple[Any, ...]]]:
+    """A row is of the writer with its attempt and its slave's name, or else of that attempt's master.
+
+    Where a source lists no such writer, one is made up.
+    """
+    has_jobs = any(each.jobs for each in recorded.values())
+    found: dict[WriterRecord, list[tuple[Any, ...]]] = {writer: [] for writer in known.values()}
+    for attempt, slave in recorded:
+        if not (writer := known.get((attempt, slave)) or known.get((attempt, "master"))):
+            name = "master" if has_jobs else slave
+            writer = known[attempt, name] = WriterRecord(
+                Status.COMPLETE, attempt=attempt, name=name, resumed=attempt in resumed
+            )
+        found.setdefault(writer, []).append((attempt, slave))
+    return found

@@ -1,0 +1,95 @@
+"""Files that stay readable after a run is loaded, with a bounded number of descriptors."""
+
+import io
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+from metricsunits.errors import FormatError
+
+Read: TypeAlias = Callable[[int, int], bytes]  # From an offset, at most so many bytes.
+
+# So that rows outlive a deleted folder, a process keeps some files open, and each reading some small ones in memory.
+# The others are opened by name for each pass.
+_descriptors = threading.BoundedSemaphore(32)
+_SMALL_FILE = 1 << 20
+MEMORY_FOR_SMALL_FILES = 1 << 25
+
+
+def _close(descriptor: int) -> None:
+    os.close(descriptor)
+    _descriptors.release()
+
+
+def _pread(descriptor: int, offset: int, size: int) -> bytes:
+    return os.pread(descriptor, size, offset)
+
+
+class Handle:
+    """The first `size` bytes of a file. It takes at most `memory` bytes to keep them."""
+
+    def __init__(self, path: Path, memory: int) -> None:
+        self.path = path.absolute()
+        self.data: bytes | None = None
+        self._descriptor: int | None = None
+        with path.open("rb") as file:
+            self._status = os.fstat(file.fileno())
+            self.size = self._status.st_size
+            if self.size < min(_SMALL_FILE, memory):
+                self.data = file.read(self.size)
+            elif _descriptors.acquire(blocking=False):
+                self._descriptor = os.dup(file.fileno())
+                weakref.finalize(self, _close, self._descriptor)
+
+    @contextmanager
+    def reading(self) -> Iterator[Read]:
+        """Raises `FileNotFoundError` if the file is gone, or another has its name."""
+        if (data := self.data) is not None:
+            yield lambda offset, size: data[offset : offset + size]
+        elif self._descriptor is not None:
+            yield partial(_pread, self._descriptor)
+        else:
+            with self.path.open("rb", buffering=0) as file:
+                if not os.path.samestat(os.fstat(file.fileno()), self._status):
+                    raise FileNotFoundError("it was replaced")
+                yield partial(_pread, file.fileno())
+
+    def gone(self, error: Exception) -> FormatError:
+        cause = getattr(error, "strerror", None) or error
+        return FormatError(f"{self.path}: cannot read it any more ({cause}); load the run again")
+
+
+class AsFile(io.RawIOBase):
+    """The first `size` bytes that `read` gives. It keeps a system error, which Arrow passes on as its own."""
+
+    def __init__(self, read: Read, size: int) -> None:
+        self.source, self._size, self._position = read, size, 0
+        self.failure: OSError | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._size - self._position
+        try:
+            data = self.source(self._position, left if size < 0 else min(size, left))
+        except OSError as error:
+            self.failure = error
+            raise
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
