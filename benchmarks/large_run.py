@@ -25,7 +25,7 @@ GRADIENTS = tuple((unit, f"{attr}.grad") for unit, attr in WEIGHTS)
 def _records(rng, *, of_weights):
     records = np.zeros(TENSORS, STATISTICS)
     for name in STATISTICS.names:
-        if STATISTICS[name] == float:
+        if STATISTICS[name].kind == "f":
             records[name] = (1 + 0.05 * rng.random(TENSORS)) * (1e-3 if "delta" in name else 1)
     records["size"], records["checksum"] = 4096, rng.integers(-(2**63), 2**63, TENSORS)
     records["unchanged"] = rng.integers(0, 4, TENSORS) if of_weights else NO_COPY

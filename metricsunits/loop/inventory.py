@@ -121,6 +121,8 @@ class Inventory:
                 raise Unmeasurable(f"cannot be read ({value.why})")
             if (found := adapter.describe(value)) is None:
                 return False
+            if hasattr(value, "dtype"):
+                adapter.traits(value)  # They are read at each step.
             if found.dtype not in ITEMSIZES:
                 raise Unmeasurable(f"has dtype {found.dtype}")
             if name in self.descriptions:

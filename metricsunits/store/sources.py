@@ -108,4 +108,4 @@ class InMemory(Source):
 
     def chunks(self, columns: Sequence[str] | None, hint: Filter = EVERYTHING) -> Iterator[pa.Table]:
         for start in range(0, max(self.rows, 1), 4 * CHUNK_ROWS):
-            yield self._rows.slice(start, 4 * CHUNK_ROWS)
+            yield self._rows.slice(start, min(4 * CHUNK_ROWS, self.rows - start))

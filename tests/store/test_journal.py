@@ -38,9 +38,13 @@ def test_the_journal_is_plain_arrow(tmp_path):
 
 
 def test_a_flood_of_rows_is_written_in_order_in_bounded_batches(tmp_path):
-    record_batches(tmp_path, [[{"x": x} for x in range(100_000)]])
+    collector, recording = start(tmp_path)
+    for x in range(100_000):
+        collector.record("t", x=x)
+    recording.writer.flush()
     (file,) = tmp_path.rglob("*.arrows")
     assert max(batch.num_rows for batch in pa.ipc.open_stream(file.read_bytes())) <= 1 << 16
+    recording.finish()
     assert mu.load(tmp_path).table("t")["x"].to_pylist() == list(range(100_000))
 
 

@@ -12,7 +12,7 @@ from metricsunits.analysis.timing.crowds import crowded_spans
 from metricsunits.analysis.timing.intervals import Spans, Time, extents, read_spans, unions, window
 from metricsunits.errors import UsageError
 from metricsunits.query.grouping import members
-from metricsunits.query.results import Results
+from metricsunits.query.results import Results, require_results
 from metricsunits.words import listing, natural
 
 MAX_LANES = 48
@@ -68,7 +68,7 @@ def chart(
 
     Spans narrower than one of `columns` are merged where they crowd. Raises `UsageError` if none is left.
     """
-    if intervals.span_count(results) > intervals.HELD_SPANS:
+    if intervals.span_count(require_results(results)) > intervals.HELD_SPANS:
         spans, every = crowded_spans(results, start, end, steps, slaves)
     else:
         spans, every = _all_spans(results), 1

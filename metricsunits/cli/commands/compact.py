@@ -31,5 +31,5 @@ def compact(
     say(f"The journal of {path} went from {size(before)} to {size(after)}.")
     if (pickle := folders[0] / FILE_NAME).exists():
         say(
-            f"{FILE_NAME} takes {size(pickle.stat().st_size)} more. metricsunits does not need it, so you may delete it."
+            f"{FILE_NAME} takes {size(pickle.stat().st_size)} more. The journal has its rows, so it can go."
         )
