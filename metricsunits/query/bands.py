@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
-from metricsunits.query.catalog import Catalog, as_numbers
+from metricsunits.query.catalog import Catalog
+from metricsunits.query.columns import Column, is_constant, repeated
 
 STEP_BITS = 36
 CACHE_BYTES = 96 << 20
@@ -30,17 +30,12 @@ class Cache:
             self._held.move_to_end(key)
             return self._held[key][0]  # type: ignore[no-any-return]
         made = make()
-        distinct = {id(each): each for each in made if isinstance(each, np.ndarray) and each.strides != (0,)}
+        distinct = {id(each): each for each in made if isinstance(each, np.ndarray) and not is_constant(each)}
         self._held[key] = made, (size := sum(each.nbytes for each in distinct.values()))
         self._bytes += size
         while self._bytes > CACHE_BYTES and len(self._held) > 2:
             self._bytes -= self._held.popitem(last=False)[1][1]
         return made
-
-
-class Column(NamedTuple):
-    values: np.ndarray  # With NaN or -1 for null.
-    known: np.ndarray
 
 
 class Axis(NamedTuple):
@@ -58,7 +53,7 @@ class Outline(NamedTuple):
     first: np.ndarray
     last: np.ndarray
     highest: np.ndarray  # NaN is passed over.
-    total: np.ndarray  # Of integers, wrapping around.
+    total: np.ndarray  # Only of integers, wrapping around.
     fingerprint: np.ndarray  # The same of `checksum`, with each value weighted by its place.
 
 
@@ -79,21 +74,15 @@ class Band:
         self._outlines: dict[str, Outline] = {}
 
     def _as_stored(self, name: str) -> Column:
-        rows, known = int(self.ends[-1]), None
+        rows = int(self.ends[-1])
         cursor = np.zeros(len(self._catalog.keys), np.int64)
         cursor[self._series] = self.starts
-        is_float, nulls = self._catalog.types.get(name) == pa.float64(), 0
-        values = np.empty(rows, float if is_float else np.int64)
+        values, known = _Filling(rows), _Filling(rows)
         for series, counts, columns in self._catalog.scan([name], self._series):
-            column, places = columns[name], cursor[series]
-            _scatter(values, places, counts, as_numbers(column))
-            if column.null_count:
-                known, nulls = np.ones(rows, bool) if known is None else known, nulls + column.null_count
-                _scatter(known, places, counts, column.is_valid().to_numpy(zero_copy_only=False))
+            values.put(cursor[series], counts, columns[name].values)
+            known.put(cursor[series], counts, columns[name].known)
             cursor[series] += counts
-        if nulls == rows or (not is_float and values.min() == values.max()):  # As counts of NaNs mostly are.
-            values = np.broadcast_to(values[0], rows)
-        return Column(values, np.broadcast_to(not nulls, rows) if known is None or nulls == rows else known)
+        return Column(values.array, known.array)
 
     def _axis(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
         step, job = self._as_stored("step").values, self._as_stored("job").values
@@ -113,19 +102,25 @@ class Band:
         return self._cache.get((id(self), name), lambda: self._in_order(name))
 
     def _in_order(self, name: str) -> Column:
-        order = None if self._is_in_order else self._cache.get((id(self), None), self._axis)[3]
         column = self._as_stored(name)
-        values, known = column if order is None else (each[order] for each in column)
+        needs_no_order = self._is_in_order or all(map(is_constant, column))
+        order = None if needs_no_order else self._cache.get((id(self), None), self._axis)[3]
+        values, known = column if order is None else column.at(order)
         if name not in self._outlines:
             self._outlines[name] = Outline(
-                np.logical_or.reduceat(known, self.starts) if known.strides[0] else known[self.starts],
+                known[self.starts] if is_constant(known) else np.logical_or.reduceat(known, self.starts),
                 values[self.starts],
                 values[self.ends - 1],
-                np.fmax.reduceat(values, self.starts) if values.strides[0] else values[self.starts],
-                np.add.reduceat(values, self.starts) if values.dtype != float else self.starts,
+                values[self.starts] if is_constant(values) else np.fmax.reduceat(values, self.starts),
+                self._totals(values),
                 self._fingerprints(values) if name == "checksum" else self.starts,
             )
         return Column(values, known)
+
+    def _totals(self, values: np.ndarray) -> np.ndarray:
+        if is_constant(values) or values.dtype == float:
+            return values[self.starts] * (self.ends - self.starts)
+        return np.add.reduceat(values, self.starts)
 
     def _fingerprints(self, values: np.ndarray) -> np.ndarray:
         places = np.arange(len(values)) - np.repeat(self.starts, self.ends - self.starts)
@@ -137,11 +132,25 @@ class Band:
         return self._outlines[name]
 
 
-def _scatter(into: np.ndarray, places: np.ndarray, counts: np.ndarray, values: np.ndarray) -> None:
-    """Copy each run of `counts` values to its place."""
-    starts = np.cumsum(counts) - counts
-    if len(values) < 100 * len(counts):
-        into[np.repeat(places - starts, counts) + np.arange(len(values))] = values
-        return
-    for place, start, count in zip(places.tolist(), starts.tolist(), counts.tolist(), strict=True):
-        into[place : place + count] = values[start : start + count]
+class _Filling:
+    """An array that is filled run by run. It takes no memory for as long as all runs hold one value."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+        self.array = np.zeros(0)
+
+    def put(self, places: np.ndarray, counts: np.ndarray, values: np.ndarray) -> None:
+        if not len(self.array):
+            self.array = (
+                repeated(values, self._rows) if is_constant(values) else np.empty(self._rows, values.dtype)
+            )
+        if is_constant(self.array):
+            if is_constant(values) and values[:1].tobytes() == self.array[:1].tobytes():
+                return
+            self.array = np.full(self._rows, self.array[0])
+        starts, into = np.cumsum(counts) - counts, self.array
+        if len(values) < 100 * len(counts):
+            into[np.repeat(places - starts, counts) + np.arange(len(values))] = values
+            return
+        for place, start, count in zip(places.tolist(), starts.tolist(), counts.tolist(), strict=True):
+            into[place : place + count] = values[start : start + count]

@@ -60,15 +60,18 @@ def groups(*columns: pa.ChunkedArray | np.ndarray) -> tuple[np.ndarray, np.ndarr
 class Numbering:
     """Numbers the distinct values of some columns alike in all pieces of a table."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: int = 0) -> None:
         self.keys: dict[tuple[Any, ...], int] = {}
+        self._first = first
 
     def of(self, rows: pa.Table, columns: Sequence[str]) -> np.ndarray:
         if not columns:
-            return np.full(len(rows), self.keys.setdefault((), 0))
+            return np.full(len(rows), self.keys.setdefault((), self._first))
         group, first = groups(*(rows[name] for name in columns))
         values = zip(*(rows[name].take(first).cast(pa.string()).to_pylist() for name in columns), strict=True)
-        return np.array([self.keys.setdefault(key, len(self.keys)) for key in values], np.int64)[group]
+        return np.array(
+            [self.keys.setdefault(key, self._first + len(self.keys)) for key in values], np.int64
+        )[group]
 
 
 def members(group: np.ndarray) -> Iterator[np.ndarray]:

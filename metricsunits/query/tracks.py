@@ -15,6 +15,7 @@ import numpy as np
 from metricsunits.progress import counted
 from metricsunits.query.bands import STEP_BITS, Axis, Band, Cache
 from metricsunits.query.catalog import Catalog
+from metricsunits.query.columns import is_constant
 from metricsunits.query.meanings import declared_roles, guessed_role
 from metricsunits.query.redoing import attempts_in
 from metricsunits.store.schemas import ROW, Role
@@ -40,6 +41,7 @@ class Tracks:
             tracks |= {number: Track(self, number, band, place) for place, number in enumerate(series)}
         self._tracks = {tracks[number].key: tracks[number] for number in self.catalog.as_recorded}
         self._axes: dict[tuple[int, ...], Axis] = {}
+        self._last_axis: Axis | None = None
         self._room_for_axes = _BYTES_FOR_AXES
 
     @cached_property
@@ -48,8 +50,7 @@ class Tracks:
 
     @cached_property
     def has_jobs(self) -> bool:
-        jobs = (piece.columns["job"] for piece in self.catalog.scan(["job"]))
-        return any(column.null_count < len(column) for column in jobs)
+        return any(piece.columns["job"].has_any for piece in self.catalog.scan(["job"]))
 
     def __iter__(self) -> Iterator[Track]:
         return iter(self._tracks.values())
@@ -62,13 +63,22 @@ class Tracks:
 
     def shared(self, axis: Axis) -> Axis | None:
         """One copy for all tracks with this axis, as most of a slave's have. None once there is no room."""
+        if self._last_axis and all(map(_same, axis, self._last_axis)):
+            return self._last_axis
         key = (
-            tuple(hash((each if each.strides[0] else each[:1]).tobytes()) for each in axis) + axis.step.shape
+            tuple(hash((each[:1] if is_constant(each) else each).tobytes()) for each in axis)
+            + axis.step.shape
         )
         if key not in self._axes and self._room_for_axes >= 3 * axis.step.nbytes:
             self._room_for_axes -= 3 * axis.step.nbytes
-            self._axes[key] = Axis(*(each.copy() if each.strides[0] else each for each in axis))
-        return self._axes.get(key)
+            self._axes[key] = Axis(*(each if is_constant(each) else each.copy() for each in axis))
+        self._last_axis = self._axes.get(key)
+        return self._last_axis
+
+
+def _same(one: np.ndarray, other: np.ndarray) -> bool:
+    rows = 1 if is_constant(one) and is_constant(other) else len(one)
+    return len(one) == len(other) and np.array_equal(one[:rows], other[:rows])
 
 
 def in_reading_order(tracks: Iterable[Track], what: str = "reading series") -> Iterator[Track]:

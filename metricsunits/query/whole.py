@@ -8,7 +8,9 @@ import pyarrow as pa
 
 from metricsunits.kernels import statistics
 from metricsunits.query.attempts import current
-from metricsunits.query.catalog import Catalog, Piece, as_numbers
+from metricsunits.query.blocks import Piece
+from metricsunits.query.catalog import Catalog
+from metricsunits.query.columns import Column
 from metricsunits.query.grouping import groups, least_in
 from metricsunits.query.results import Results, of_runs, require_results, runs_in
 from metricsunits.store.chunks import combine
@@ -129,12 +131,18 @@ def merged_pieces(
             for piece in catalog.scan(wanted, own):
                 of_row = np.repeat(piece.series, piece.counts)
                 names = {name: each.take(of_row) for name, each in zip(catalog.names, labels, strict=True)}
-                rows = pa.table({**names, **piece.columns, "series": leader[of_row]})
-                found.append(rows.filter(as_numbers(piece.columns["step"]) % parts == part))
+                rows = pa.table(
+                    {
+                        **names,
+                        **{name: each.as_arrow() for name, each in piece.columns.items()},
+                        "series": leader[of_row],
+                    }
+                )
+                found.append(rows.filter(piece.columns["step"].values % parts == part))
             rows = merged(results, pa.concat_tables(found).combine_chunks()).sort_by("series")
             if len(rows):
                 first, counts = np.unique(rows["series"].to_numpy(), return_counts=True)
-                yield Piece(first, counts, {name: rows[name].combine_chunks() for name in columns})
+                yield Piece(first, counts, {name: Column.of(rows[name], rows[name].type) for name in columns})
 
 
 def _joined(parts: pa.Table, whole: np.ndarray, first: np.ndarray) -> pa.Table:

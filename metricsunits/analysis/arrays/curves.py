@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from metricsunits.analysis.arrays.statistics import columns_for, values_of
 from metricsunits.errors import UsageError
+from metricsunits.query.columns import Column
 from metricsunits.query.grouping import greatest_in, groups, least_in
 from metricsunits.words import listing, natural
 
@@ -85,7 +86,10 @@ class Curves:
 
     def values(self, statistic: str) -> tuple[np.ndarray, np.ndarray]:
         """The rows that have this statistic, and their values."""
-        values, valid = values_of(statistic, self.fetch(columns_for([statistic])))
+        stored = self.fetch(columns_for([statistic]))
+        values, valid = values_of(
+            statistic, {name: Column.of(stored[name], stored[name].type) for name in stored.column_names}
+        )
         rows = np.flatnonzero(valid)
         return rows, values if len(rows) == len(values) else values[rows]
 

@@ -12,7 +12,7 @@ from metricsunits.analysis.arrays.statistics import BROKEN, LEADING, columns_for
 from metricsunits.analysis.arrays.thinning import Buckets
 from metricsunits.query import whole
 from metricsunits.query.attempts import current
-from metricsunits.query.catalog import Catalog, as_numbers
+from metricsunits.query.catalog import Catalog
 from metricsunits.query.grouping import Numbering
 from metricsunits.query.results import Results
 from metricsunits.store.tables import sources_of
@@ -48,10 +48,11 @@ def _extent(catalog: Catalog) -> _Extent:
     lacking = dict.fromkeys(found, False)
     for piece in catalog.scan(list(found)):
         for name, column in piece.columns.items():
-            lacking[name] |= bool(column.null_count)
-            if column.null_count < len(column):
-                found[name].update(pc.min_max(column).as_py().values(), as_numbers(column[:3]).tolist())
-    steps, jobs = (np.array(sorted(found[name] - {-1}), np.int64) for name in found)
+            lacking[name] |= not column.is_whole
+            if column.has_any:
+                values = column.values if column.is_whole else column.values[column.known]
+                found[name].update([int(values.min()), int(values.max()), *values[:3].tolist()])
+    steps, jobs = (np.array(sorted(found[name]), np.int64) for name in found)
     return _Extent(steps, jobs, lacking["step"], lacking["job"])
 
 

@@ -9,42 +9,59 @@ import pyarrow as pa
 from metricsunits.analysis.arrays.curves import Curves
 from metricsunits.analysis.arrays.statistics import values_of
 from metricsunits.analysis.arrays.thinning import Buckets
-from metricsunits.query.catalog import Catalog, Piece, as_numbers
+from metricsunits.query.blocks import Piece
+from metricsunits.query.catalog import Catalog
+from metricsunits.query.columns import Column, is_constant
 
+_STEP_BITS = 24  # So that a float still tells the steps of a job apart.
 _POINT = np.dtype([("value", float), ("step", np.int64), ("job", np.int64), ("series", np.int32)])
 
 
 class _Rows:
-    """One piece, with what all its statistics have in common."""
+    """One piece, with what all its statistics have in common. A run is the rows of one series in one bucket."""
 
     def __init__(self, piece: Piece, line_of: np.ndarray, buckets: Buckets, by_job: bool) -> None:
-        self.series, self.starts = piece.series, np.cumsum(piece.counts) - piece.counts
-        self.step, self.job = (as_numbers(piece.columns[name]) for name in ("step", "job"))
-        place = self.job if by_job else self.step
-        self.cells = np.repeat(line_of[piece.series] * buckets.number, piece.counts)
-        self.cells += np.clip((place - buckets.start) // buckets.width, 0, buckets.number - 1)
-        self.runs = np.concatenate([[0], 1 + np.flatnonzero(self.cells[1:] != self.cells[:-1])])
+        self.series, self.counts, self.starts = (
+            piece.series,
+            piece.counts,
+            np.cumsum(piece.counts) - piece.counts,
+        )
+        self.step, self.job = (piece.columns[name].values for name in ("step", "job"))
+        self._line_of, self._buckets, self._place = line_of, buckets, self.job if by_job else self.step
+        # Orders rows by job and then by step.
+        self.moment = (
+            self.step
+            if is_constant(self.job) and self.job[0] < 0
+            else (np.maximum(self.job, 0) << _STEP_BITS) + self.step
+        )
+        turns = 1 + np.flatnonzero(self.moment[1:] < self.moment[:-1])
+        self._is_in_order = bool(np.isin(turns, self.starts).all())
+
+    def _bucket_of(self, places: np.ndarray) -> np.ndarray:
+        return np.clip((places - self._buckets.start) // self._buckets.width, 0, self._buckets.number - 1)
 
     @cached_property
-    def moment(self) -> np.ndarray:
-        """Orders rows by job and then by step, as nearly as a float can."""
-        return (
-            self.step + 2.0**24 * np.maximum(self.job, 0) if self.job.strides[0] else self.step.astype(float)
-        )
+    def runs(self) -> np.ndarray:
+        """Where each begins."""
+        bucket = self._place - self._buckets.start
+        bucket //= self._buckets.width
+        opens = np.empty(len(bucket), bool)
+        np.not_equal(bucket[1:], bucket[:-1], out=opens[1:])
+        opens[self.starts] = True
+        return np.flatnonzero(opens)
 
     def series_of(self, rows: np.ndarray) -> np.ndarray:
         return self.series[np.searchsorted(self.starts, rows, "right") - 1]
 
+    def cells_of(self, rows: np.ndarray) -> np.ndarray:
+        return self._line_of[self.series_of(rows)] * self._buckets.number + self._bucket_of(self._place[rows])
+
     def ends(self, among: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Each series' first and last row."""
-        if among is None:
-            return self._all_ends
-        moment = np.where(among, self.moment, np.nan)
+        if among is None and self._is_in_order:
+            return self.starts, self.starts + self.counts - 1
+        moment = np.where(True if among is None else among, self.moment, np.nan)
         return _best(np.fmin, moment, self.starts), _best(np.fmax, moment, self.starts)
-
-    @cached_property
-    def _all_ends(self) -> tuple[np.ndarray, np.ndarray]:
-        return _best(np.fmin, self.moment, self.starts), _best(np.fmax, self.moment, self.starts)
 
 
 def _best(better: np.ufunc, keys: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -88,28 +105,27 @@ class _Statistic:
         self._first, self._last = _Kept(series), _Kept(series)
         self._lowest, self._highest, self._broken = _Kept(cells), _Kept(cells), _Kept(cells)
 
-    def take_in(self, rows: _Rows, values: np.ndarray, valid: np.ndarray, *, only_ends: bool) -> None:
-        if not valid.any():
+    def take_in(self, rows: _Rows, column: Column, *, only_ends: bool) -> None:
+        if not column.has_any:
             return
-        among = None if valid.all() else valid
+        values, among = column.values, None if column.is_whole else column.known
         self.records[rows.series] += (
-            np.diff(rows.starts, append=len(valid))
-            if among is None
-            else np.add.reduceat(valid, rows.starts, dtype=np.int64)
+            rows.counts if among is None else np.add.reduceat(among, rows.starts, dtype=np.int64)
         )
         for kept, chosen, sign in zip((self._first, self._last), rows.ends(among), (1, -1), strict=True):
             kept.offer(rows, chosen, rows.series_of(chosen), sign * rows.moment[chosen], values)
         if only_ends:
             return
-        finite = np.isfinite(values) & valid
+        finite = np.isfinite(values) if among is None else np.isfinite(values) & among
         keys = values if finite.all() else np.where(finite, values, np.nan)
-        for kept, better, sign in ((self._lowest, np.fmin, 1), (self._highest, np.fmax, -1)):
+        extremes = (np.minimum, np.maximum) if keys is values else (np.fmin, np.fmax)  # The first are faster.
+        for kept, better, sign in zip((self._lowest, self._highest), extremes, (1, -1), strict=True):
             chosen = _best(better, keys, rows.runs)
-            kept.offer(rows, chosen, rows.cells[chosen], sign * values[chosen], values)
-        if keys is not values and (broken := valid & ~finite).any():
+            kept.offer(rows, chosen, rows.cells_of(chosen), sign * values[chosen], values)
+        if keys is not values and (broken := column.known & ~finite).any():
             self.non_finite[rows.series] += np.add.reduceat(broken, rows.starts, dtype=np.int64)
             chosen = _best(np.fmin, np.where(broken, rows.moment, np.nan), rows.runs)
-            self._broken.offer(rows, chosen, rows.cells[chosen], rows.moment[chosen], values)
+            self._broken.offer(rows, chosen, rows.cells_of(chosen), rows.moment[chosen], values)
 
     def points(self) -> np.ndarray:
         return np.concatenate(
@@ -140,14 +156,18 @@ class Reduction:
         """
         for piece in pieces:
             rows = _Rows(piece, self._line_of, self._buckets, self._by_job)
-            chosen = np.ones(len(rows.step), bool) if in_jobs is None else (rows.job >= 0) == in_jobs
-            self._presence.take_in(rows, rows.moment, chosen, only_ends=True)
+            chosen = None if in_jobs is None else piece.columns["job"].known == in_jobs
+
+            def of_chosen(column: Column, chosen: np.ndarray | None = chosen) -> Column:
+                return column if chosen is None else Column(column.values, column.known & chosen)
+
+            self._presence.take_in(rows, of_chosen(Column.whole(rows.step)), only_ends=True)
             spared: dict[str | None, bool] = {None: True}
             for name, statistic in self._statistics.items():
-                values, valid = values_of(name, piece.columns)
+                column = values_of(name, piece.columns)
                 only_ends = name in stand_ins and spared[stand_ins[name]]
-                spared[name] = only_ends or bool(valid.all())
-                statistic.take_in(rows, values, valid & chosen, only_ends=only_ends)
+                spared[name] = only_ends or column.is_whole
+                statistic.take_in(rows, of_chosen(column), only_ends=only_ends)
 
     def curves(self, counted_once: np.ndarray | None = None) -> "ReducedCurves":
         """Series that are `counted_once` are replicas, so a name has as many records as the longest of them."""

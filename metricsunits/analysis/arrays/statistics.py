@@ -1,12 +1,12 @@
 """What can be drawn of an array, and how each is made from the columns of `arrays`."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from metricsunits.errors import UsageError
+from metricsunits.query.columns import Column, is_constant, repeated
 
 # What can be drawn, and what it means. The last three are ratios of two columns.
 MEANINGS = {
@@ -51,25 +51,26 @@ def columns_for(statistics: Iterable[str]) -> list[str]:
     )
 
 
-def _numbers(column: Any) -> tuple[np.ndarray, np.ndarray]:
-    rows = len(column)
-    if column.null_count == rows:
-        return np.broadcast_to(np.nan, rows), np.zeros(rows, bool)
-    valid = column.is_valid().to_numpy(zero_copy_only=False) if column.null_count else np.ones(rows, bool)
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), valid
-
-
-def values_of(statistic: str, columns: Mapping[str, Any] | pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """As floats, and which rows have one."""
+def values_of(statistic: str, columns: Mapping[str, Column]) -> Column:
+    """As floats."""
     if statistic == BROKEN:
-        found = {name: _numbers(columns[name]) for name in columns_for([BROKEN])}
-        bad = (
-            valid & (~np.isfinite(values) if name in LEADING else values > 0)
-            for name, (values, valid) in found.items()
-        )
-        return np.broadcast_to(np.nan, len(columns["nans"])), np.logical_or.reduce(list(bad))
+        rows = len(columns["nans"].values)
+        bad = repeated(np.zeros(1, bool), rows)
+        for name in columns_for([BROKEN]):
+            values, known = columns[name].at(slice(1 if all(map(is_constant, columns[name])) else None))
+            own = ~np.isfinite(values) if name in LEADING else values > 0
+            bad = bad | (own & known) if own.any() and known.any() else bad
+        return Column(repeated(np.array([np.nan]), rows), bad)
     if statistic not in _RATIOS:
-        return _numbers(columns[statistic])
-    (above, has_above), (below, has_below) = (_numbers(columns[name]) for name in _RATIOS[statistic])
+        values, known = columns[statistic]
+        return Column(
+            repeated(values[:1].astype(float), len(values))
+            if is_constant(values)
+            else values.astype(float, copy=False),
+            known,
+        )
+    above, below = (columns[name] for name in _RATIOS[statistic])
+    if not (above.has_any and below.has_any):
+        return Column.constant(None, len(above.values), pa.float64())
     with np.errstate(all="ignore"):  # An array of zeros has no ratio, which is not a NaN of the run.
-        return above / below, has_above & has_below & (below != 0)
+        return Column(above.values / below.values, above.known & below.known & (below.values != 0))

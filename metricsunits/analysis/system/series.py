@@ -136,7 +136,9 @@ def all_series(results: Results, cache: Cache | None = None) -> list[Series]:
     found = []
     for (node, dimension, name, kind), own in alike.items():
         # Without names, all cores are one series, and their samples would seem milliseconds apart.
-        read = partial(tracks.cache.get, own[0], partial(_samples, own, by_round=bool(own[0].key[-1] and not name)))
+        read = partial(
+            tracks.cache.get, own[0], partial(_samples, own, by_round=bool(own[0].key[-1] and not name))
+        )
         times, values = read()
         if len(values):
             node = {"": "unknown", NODE_TOTAL: f"{NODE_TOTAL} (a node)"}.get(node, node)

@@ -21,7 +21,7 @@ from metricsunits.analysis.timing.latency_evidence import (
     slowdown,
 )
 from metricsunits.query.attempts import pieces
-from metricsunits.query.catalog import Catalog, as_numbers
+from metricsunits.query.catalog import Catalog
 from metricsunits.query.grouping import codes_of
 from metricsunits.query.results import Results, require_results
 
@@ -66,7 +66,8 @@ def _operations(results: Results) -> Iterator[tuple[str, _Operation]]:
         for series, counts, columns in catalog.scan(
             ["start_ns", "end_ns"], [each for group in batch for each in group]
         ):
-            lengths = as_numbers(pc.subtract(columns["end_ns"], columns["start_ns"])) / 1e6
+            start, end = columns["start_ns"], columns["end_ns"]
+            lengths = np.where(start.known & end.known, end.values - start.values, -1) / 1e6
             for number, own in zip(series.tolist(), np.split(lengths, np.cumsum(counts)[:-1]), strict=True):
                 slave, name = catalog.keys[number]
                 if len(closed := own[own >= 0]):

@@ -30,6 +30,4 @@ def compact(
         return
     say(f"The journal of {path} went from {size(before)} to {size(after)}.")
     if (pickle := folders[0] / FILE_NAME).exists():
-        say(
-            f"{FILE_NAME} takes {size(pickle.stat().st_size)} more. The journal has its rows, so it can go."
-        )
+        say(f"{FILE_NAME} takes {size(pickle.stat().st_size)} more. The journal has its rows, so it can go.")

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,11 @@ _footers: OrderedDict[tuple[Path, int], Any] = OrderedDict()
 _footers_lock = threading.Lock()
 
 
+class Layout(NamedTuple):
+    group_starts: np.ndarray  # The first row of each row group, and then the number of rows.
+    constants: dict[str, int | None]  # The columns that hold one integer throughout, or only null.
+
+
 class Segment(Source):
     """Raises `ValueError` if its seal is damaged. The rest is checked before a row of it is read."""
 
@@ -46,6 +51,8 @@ class Segment(Source):
         self.steps, self.slaves, self.attempts = facts.steps, facts.slaves, facts.attempts
         self._stored = schema_of(facts.columns)
         self.schema = pa.schema([field for field in self._stored if field.name not in (ROW, COLLECTOR)])
+        self._places = {name: place for place, name in enumerate(facts.columns)}
+        self._texts = {field.name for field in self._stored if field.type == LABELS}
         self._is_intact: bool | None = None
 
     @property
@@ -79,18 +86,17 @@ class Segment(Source):
         )
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self, columns: Sequence[str]) -> Iterator[Any]:
         from pyarrow import parquet
 
-        key, texts = (
-            (self.handle.path, self._seal.checksum),
-            [each.name for each in self._stored if each.type == LABELS],
-        )
+        key, file = (self.handle.path, self._seal.checksum), parquet.ParquetReader()
         with _footers_lock:
             footer = _footers.pop(key, None)
         with self.handle.reading() as read:
-            source = AsFile(read, self.handle.size)
-            file = parquet.ParquetFile(source, metadata=footer, read_dictionary=texts, pre_buffer=False)
+            texts = [self._places[name] for name in columns if name in self._texts]
+            file.open(
+                AsFile(read, self.handle.size), metadata=footer, read_dictionary=texts, pre_buffer=False
+            )
             with _footers_lock:
                 _footers[key] = file.metadata
                 if len(_footers) > _MOST_FOOTERS:
@@ -99,24 +105,44 @@ class Segment(Source):
 
     def _read(self, file: Any, groups: Sequence[int], columns: Sequence[str]) -> pa.Table:
         """By their places, since Arrow takes a dot in a name for a nested column."""
-        places = [at for at, name in enumerate(self._stored.names) if name in columns]
-        return file.reader.read_row_groups(groups, column_indices=places or [0], use_threads=False)
+        places = sorted({self._places[name] for name in columns if name in self._places})
+        return file.read_row_groups(groups, column_indices=places or [0], use_threads=False)
 
-    def row_groups(self, columns: Sequence[str], numbers: Sequence[int] | None = None) -> Iterator[pa.Table]:
-        """Each of these row groups, or of all, as it is stored. None if the file is damaged."""
+    def layout(self) -> Layout | None:
+        """None if the file is damaged."""
         if self.damage():
-            return
+            return None
         try:
-            with self._opened() as file:
-                for number in range(file.num_row_groups) if numbers is None else numbers:
-                    yield self._read(file, [number], columns)
+            with self._opened(()) as file:
+                groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        except (OSError, pa.ArrowException) as error:
+            raise self.handle.gone(error) from error
+        constants: dict[str, int | None] = {}
+        for name, place in self._places.items():
+            known = [group.column(place).statistics for group in groups]
+            if all(
+                each and each.null_count == group.num_rows for each, group in zip(known, groups, strict=True)
+            ):
+                constants[name] = None
+            elif self._stored.field(place).type == pa.int64() and all(
+                each and each.has_min_max and not each.null_count for each in known
+            ):
+                bounds = {bound for each in known for bound in (each.min, each.max)}
+                constants |= {name: bounds.pop()} if len(bounds) == 1 else {}
+        return Layout(np.cumsum([0, *(group.num_rows for group in groups)]), constants)
+
+    def as_stored(self, columns: Sequence[str], groups: Sequence[int]) -> pa.Table:
+        """Some row groups of a file that has a `layout`."""
+        try:
+            with self._opened(columns) as file:
+                return self._read(file, groups, columns)
         except (OSError, pa.ArrowException) as error:
             raise self.handle.gone(error) from error
 
     def _may_hold(self, group: Any, hint: Filter) -> bool:
         for name, values in hint.among.items():
-            if name in self._stored.names and self._stored.field(name).type == LABELS and None not in values:
-                known = group.column(self._stored.get_field_index(name)).statistics
+            if name in self._texts and None not in values:
+                known = group.column(self._places[name]).statistics
                 if (
                     known
                     and known.has_min_max
@@ -131,7 +157,7 @@ class Segment(Source):
         if self.damage():
             return
         try:
-            with self._opened() as file:
+            with self._opened([*wanted, *hint.columns]) as file:
                 groups = [
                     at
                     for at in range(file.num_row_groups)
