@@ -12,6 +12,8 @@ ALL = [
     "peers",
     "startup",
     "scale",
+    "store",
+    "large",
     "cluster",
     "spans",
     "system",

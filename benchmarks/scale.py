@@ -75,7 +75,7 @@ def measure(folder, steps):
         seconds, memory, _ = watched([*PROGRAM, command, folder, *options])
         figures |= {(f"time of {command}", "s"): seconds, (f"peak memory of {command}", "MB"): memory}
     sizes = {
-        name: sum(file.stat().st_size for file in folder.rglob(name)) for name in ("*.arrows", "*.pickle")
+        name: sum(file.stat().st_size for file in folder.rglob(name)) for name in ("*.parquet", "*.pickle")
     }
     return figures | {
         ("size of the journal", "MB"): sizes["*.arrows"] / 1e6,

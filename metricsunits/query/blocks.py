@@ -148,4 +148,4 @@ class Sorted:
             columns |= {name: _numbers(read, name, types[name]).at(rows) for name in stored}
         if ROW in columns:
             columns[ROW] = Column.whole(self.first_row + columns[ROW].values)
-        return Piece(series, counts, columns)
+        return Piece(series, counts, {name: columns[name] for name in types})

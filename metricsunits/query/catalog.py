@@ -100,10 +100,8 @@ class Catalog:
                 else None
             )
 
-        read = mapped_ahead(
-            keys_of, sources, worthwhile=sum(source.rows for source in sources) > _WORTH_THREADS
-        )
-        for source, keys in zip(counted(f"indexing {self.table}", sources), read, strict=True):
+        for source in counted(f"indexing {self.table}", sources):
+            keys = keys_of(source)
             # The segments of a compacted run number their rows together.
             first_row = (
                 0 if isinstance(source, Segment) and not source.files else len(self._entries) << _SOURCE_BITS

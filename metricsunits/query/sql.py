@@ -80,22 +80,14 @@ def _add_view(connection: Any, results: Tables, table: str, is_named: bool, link
         for number, segment in enumerate(plain):
             (folder / f"{number:07d}.parquet").symlink_to(segment.handle.path)
         sealed = connection.read_parquet(str(folder / "*.parquet"), union_by_name=True)
+        # By their places, so that no name becomes part of a query.
+        places = {name: f"#{place}" for place, name in enumerate(sealed.columns, 1)}
         columns = [
-            (
-                duckdb.ColumnExpression(_quoted(name))
-                if name in sealed.columns
-                else duckdb.ConstantExpression(None)
-            )
-            .cast(kind)
-            .alias(name)
+            duckdb.SQLExpression(places.get(name, "NULL")).cast(kind).alias(name)
             for name, kind in zip(rows.columns, rows.types, strict=True)
         ]
         rows = sealed.select(*columns).union(rows) if others else sealed.select(*columns)
     rows.create_view(table)
-
-
-def _quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import io
 import os
 import threading
 import weakref
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -38,13 +39,17 @@ class Handle:
         self.data: bytes | None = None
         self._descriptor: int | None = None
         with path.open("rb") as file:
-            self._status = os.fstat(file.fileno())
-            self.size = self._status.st_size
+            self.size = os.fstat(file.fileno()).st_size
+            self._ending = self._ending_of(file.fileno())
             if self.size < min(_SMALL_FILE, memory):
                 self.data = file.read(self.size)
             elif _descriptors.acquire(blocking=False):
                 self._descriptor = os.dup(file.fileno())
                 weakref.finalize(self, _close, self._descriptor)
+
+    def _ending_of(self, descriptor: int) -> int:
+        """Tells the file from a later one of its name, which may well get its inode too."""
+        return zlib.crc32(os.pread(descriptor, min(self.size, 4096), max(self.size - 4096, 0)))
 
     @contextmanager
     def reading(self) -> Iterator[Read]:
@@ -55,7 +60,7 @@ class Handle:
             yield partial(_pread, self._descriptor)
         else:
             with self.path.open("rb", buffering=0) as file:
-                if not os.path.samestat(os.fstat(file.fileno()), self._status):
+                if self._ending_of(file.fileno()) != self._ending:
                     raise FileNotFoundError("it was replaced")
                 yield partial(_pread, file.fileno())
 
