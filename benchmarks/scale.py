@@ -78,7 +78,7 @@ def measure(folder, steps):
         name: sum(file.stat().st_size for file in folder.rglob(name)) for name in ("*.parquet", "*.pickle")
     }
     return figures | {
-        ("size of the journal", "MB"): sizes["*.arrows"] / 1e6,
+        ("size of the journal", "MB"): sizes["*.parquet"] / 1e6,
         ("size of the pickle", "MB"): sizes["*.pickle"] / 1e6,
     }
 

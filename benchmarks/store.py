@@ -12,7 +12,7 @@ import torch
 
 import metricsunits as mu
 from benchmarks.harness import report
-from metricsunits.loop import launch
+from metricsunits.loop.ranks import launch
 from metricsunits.store.compacting import compact
 from metricsunits.store.journal import sealing
 

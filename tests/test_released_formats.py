@@ -25,8 +25,25 @@ def test_version_1_opens_whole(path):
     assert results.table("totals", note="é")["total"].to_pylist() == [1, 3, 6]
 
 
-def test_a_version_1_snapshot_resumes(tmp_path):
-    shutil.copytree(SAMPLES / "version1", tmp_path / "run")
+@pytest.mark.parametrize("path", ["version2/journal", "version2/results.pickle"])
+def test_version_2_opens_whole(path):
+    """The same run, compacted. Then an evaluator joined it, and left a segment, a stream and a gap."""
+    results, old = mu.load(SAMPLES / path), mu.load(SAMPLES / "version1")
+    assert (results.status, results.info["name"], results.info["config"]) == (
+        "complete",
+        "sample",
+        {"jobs": 5},
+    )
+    assert results.table("arrays").drop(["time_ns"]).equals(old.table("arrays").drop(["time_ns"]))
+    assert results.table("totals").equals(old.table("totals"))
+    assert results.table("scalars")["value"].to_pylist() == [1, 1 / 2, 1 / 3, 3, 2, 1]
+    assert results.table("spans", slave="eval")["name"].to_pylist() == ["step"]
+    assert results.table("gaps").select(["what", "count"]).to_pylist() == [{"what": "z", "count": 1}]
+
+
+@pytest.mark.parametrize("version", ["version1", "version2"])
+def test_a_snapshot_resumes(tmp_path, version):
+    shutil.copytree(SAMPLES / version, tmp_path / "run")
     totals = (
         mu.run(SAMPLES / "flow.py", slaves=1, out=tmp_path / "run", resume=True).table("totals").to_pydict()
     )

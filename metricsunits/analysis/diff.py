@@ -12,7 +12,7 @@ from metricsunits.errors import UsageError
 from metricsunits.query.meanings import names_a_time
 from metricsunits.query.results import Results
 from metricsunits.query.runs import flat_config
-from metricsunits.query.tracks import Tracks
+from metricsunits.query.series.tracks import Tracks
 
 _STAGES = ("output", "gradient", "weight")
 _COUNTS = ("size", "nans", "infs")

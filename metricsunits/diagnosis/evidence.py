@@ -11,10 +11,10 @@ import numpy as np
 from metricsunits.analysis.system.series import Series, all_series
 from metricsunits.analysis.timing.step_times import StepTimes, step_times
 from metricsunits.query.attempts import current
-from metricsunits.query.bands import Cache
 from metricsunits.query.meanings import names_a_loss
 from metricsunits.query.results import Results
-from metricsunits.query.tracks import Track, Tracks, in_reading_order
+from metricsunits.query.series.bands import Cache
+from metricsunits.query.series.tracks import Track, Tracks, in_reading_order
 from metricsunits.store.history import overlap
 from metricsunits.store.writers import WriterRecord, writers_in
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from metricsunits.diagnosis.evidence import Evidence, change, norm
 from metricsunits.diagnosis.findings import NotChecked
-from metricsunits.query.tracks import Track
+from metricsunits.query.series.tracks import Track
 
 # Rounding noise in float32 is about 1e-7 of the values that it comes from.
 _NOISE = 1e-4

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from metricsunits.kernels import statistics
 from metricsunits.query.attempts import current
-from metricsunits.query.blocks import Piece
-from metricsunits.query.catalog import Catalog
-from metricsunits.query.columns import Column
 from metricsunits.query.grouping import groups, least_in
 from metricsunits.query.results import Results, of_runs, require_results, runs_in
+from metricsunits.query.series.blocks import Piece
+from metricsunits.query.series.catalog import Catalog
+from metricsunits.query.series.columns import Column
 from metricsunits.store.chunks import combine
 from metricsunits.store.schemas import STATISTICS
 from metricsunits.store.tables import Tables, chunks

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from metricsunits.query.attempts import pieces
 from metricsunits.query.grouping import groups
-from metricsunits.query.tracks import Tracks, in_reading_order
+from metricsunits.query.series.tracks import Tracks, in_reading_order
 from metricsunits.query.whole import shards_of
 from metricsunits.store.schemas import RUN
 from metricsunits.store.sources import Filter

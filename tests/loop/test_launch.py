@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import metricsunits as mu
-from metricsunits.loop import launch
-from metricsunits.loop.launch import Launch
-from metricsunits.loop.launchers import Rank
+from metricsunits.loop.ranks import launch
+from metricsunits.loop.ranks.launch import Launch
+from metricsunits.loop.ranks.launchers import Rank
 from metricsunits.recording.writer import Writer
 
 

@@ -16,7 +16,7 @@ from metricsunits.views.terminal import summary
 FLOW = Path(__file__).parent.parent / "samples/flow.py"
 RANK = """
 import sys, metricsunits as mu
-from metricsunits.loop import last_out
+from metricsunits.loop.ranks import last_out
 from metricsunits.recording import writer
 last_out._PATIENCE_SECONDS = 60
 real = writer.write_results_pickle

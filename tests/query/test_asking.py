@@ -89,7 +89,8 @@ def test_the_gradient_norm_counts_each_shard_once_and_a_logged_rate_wins():
         }
     )
     assert results.scalars().to_pydict() == {
-        "slave": ["rank0", "rank1"], "step": [1, 1], "lr": [None, 0.5], "step_": [None, math.inf], "grad_norm": [13, 13],
+        "slave": ["rank0", "rank1"], "step": [1, 1],
+        "lr": [None, 0.5], "step_": [None, math.inf], "grad_norm": [13, 13],
     }  # fmt: skip
 
 

@@ -10,8 +10,9 @@ import metricsunits as mu
 from metricsunits.analysis.arrays import gathering
 from metricsunits.analysis.timing import intervals, latency
 from metricsunits.analysis.timing.timeline import chart
-from metricsunits.query import bands, tracks, whole
+from metricsunits.query import whole
 from metricsunits.query.results import results_of
+from metricsunits.query.series import bands, tracks
 from metricsunits.store.chunks import combine
 from metricsunits.store.segments import reading, writing
 from metricsunits.store.sources import InMemory

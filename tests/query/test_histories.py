@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import metricsunits as mu
-from metricsunits.loop import launch
+from metricsunits.loop.ranks import launch
 from metricsunits.query.attempts import current
 from metricsunits.store.journal import presence
 

@@ -217,7 +217,7 @@ def exactly(results):
 
 def ranks(clock, monkeypatch, out, count, **options):
     for rank in range(count):
-        monkeypatch.setattr("metricsunits.loop.launch._watches", Counter())
+        monkeypatch.setattr("metricsunits.loop.ranks.launch._watches", Counter())
         for name, value in {"PROCID": rank, "NTASKS": count, "JOB_ID": options.get("start_step", 0)}.items():
             monkeypatch.setenv(f"SLURM_{name}", str(value))
         train(clock, out, **options)

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from metricsunits.analysis.arrays.statistics import columns_for, values_of
 from metricsunits.errors import UsageError
-from metricsunits.query.columns import Column
 from metricsunits.query.grouping import greatest_in, groups, least_in
+from metricsunits.query.series.columns import Column
 from metricsunits.words import listing, natural
 
 PLACE = ["slave", "job", "step"]

@@ -12,9 +12,9 @@ from metricsunits.analysis.arrays.statistics import BROKEN, LEADING, columns_for
 from metricsunits.analysis.arrays.thinning import Buckets
 from metricsunits.query import whole
 from metricsunits.query.attempts import current
-from metricsunits.query.catalog import Catalog
 from metricsunits.query.grouping import Numbering
 from metricsunits.query.results import Results
+from metricsunits.query.series.catalog import Catalog
 from metricsunits.store.tables import sources_of
 
 HELD_ROWS = 1 << 19

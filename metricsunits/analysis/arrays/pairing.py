@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metricsunits.progress import counted
-from metricsunits.query.tracks import Track, Tracks
+from metricsunits.query.series.tracks import Track, Tracks
 
 _ROW_BITS = 24
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 from metricsunits.analysis.arrays.curves import Curves
 from metricsunits.analysis.arrays.statistics import values_of
 from metricsunits.analysis.arrays.thinning import Buckets
-from metricsunits.query.blocks import Piece
-from metricsunits.query.catalog import Catalog
-from metricsunits.query.columns import Column, is_constant
+from metricsunits.query.series.blocks import Piece
+from metricsunits.query.series.catalog import Catalog
+from metricsunits.query.series.columns import Column, is_constant
 
 _STEP_BITS = 24  # So that a float still tells the steps of a job apart.
 _POINT = np.dtype([("value", float), ("step", np.int64), ("job", np.int64), ("series", np.int32)])

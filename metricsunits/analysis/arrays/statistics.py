@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricsunits.errors import UsageError
-from metricsunits.query.columns import Column, is_constant, repeated
+from metricsunits.query.series.columns import Column, is_constant, repeated
 
 # What can be drawn, and what it means. The last three are ratios of two columns.
 MEANINGS = {

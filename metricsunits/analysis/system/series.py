@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from metricsunits.errors import UsageError
-from metricsunits.query.bands import Cache
 from metricsunits.query.results import Results, require_results
-from metricsunits.query.tracks import Track, Tracks, in_reading_order
+from metricsunits.query.series.bands import Cache
+from metricsunits.query.series.tracks import Track, Tracks, in_reading_order
 from metricsunits.words import listing, natural
 
 Patterns: TypeAlias = "str | Iterable[str] | None"

@@ -21,9 +21,9 @@ from metricsunits.analysis.timing.latency_evidence import (
     slowdown,
 )
 from metricsunits.query.attempts import pieces
-from metricsunits.query.catalog import Catalog
 from metricsunits.query.grouping import codes_of
 from metricsunits.query.results import Results, require_results
+from metricsunits.query.series.catalog import Catalog
 
 TOLERANCE = 0.2
 MIN_MS = 0.1

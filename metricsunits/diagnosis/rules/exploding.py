@@ -18,7 +18,7 @@ from metricsunits.diagnosis.signals import (
     recent_rates,
     usable,
 )
-from metricsunits.query.tracks import Track
+from metricsunits.query.series.tracks import Track
 
 ORDER = 40
 READS = ("arrays", "scalars")

@@ -10,7 +10,7 @@ import numpy as np
 from metricsunits.diagnosis.evidence import Evidence, by_slave, change, change_name, norm, of_each
 from metricsunits.diagnosis.findings import Finding, NotChecked, Severity, Slaves
 from metricsunits.diagnosis.signals import is_redundant
-from metricsunits.query.tracks import Track
+from metricsunits.query.series.tracks import Track
 from metricsunits.words import count
 
 ORDER = 20

@@ -8,7 +8,7 @@ import numpy as np
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
 from metricsunits.diagnosis.signals import is_redundant
-from metricsunits.query.tracks import Track
+from metricsunits.query.series.tracks import Track
 
 ORDER = 30
 READS = ("arrays", "updates")

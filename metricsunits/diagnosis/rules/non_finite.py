@@ -11,7 +11,7 @@ import numpy as np
 
 from metricsunits.diagnosis.evidence import Evidence, Updates, by_slave, change, norm, of_each, union
 from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
-from metricsunits.query.tracks import Track
+from metricsunits.query.series.tracks import Track
 from metricsunits.words import natural
 
 ORDER = 10

@@ -11,7 +11,7 @@ import numpy as np
 
 from metricsunits.diagnosis.evidence import Evidence, change, change_name, norm
 from metricsunits.diagnosis.findings import Finding, NotChecked
-from metricsunits.query.tracks import Track
+from metricsunits.query.series.tracks import Track
 from metricsunits.words import natural
 
 ORDER = 70

@@ -9,7 +9,7 @@ import numpy as np
 from metricsunits.diagnosis.evidence import Evidence, by_slave, change, change_name, norm, of_each
 from metricsunits.diagnosis.findings import Finding, Slaves
 from metricsunits.diagnosis.signals import level, loss_fell, need_records
-from metricsunits.query.tracks import Track
+from metricsunits.query.series.tracks import Track
 
 ORDER = 50
 READS = ("arrays",)

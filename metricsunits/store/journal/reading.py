@@ -11,6 +11,7 @@ from metricsunits.errors import FormatError
 from metricsunits.store.encoding import table_of_rows
 from metricsunits.store.gaps import GAPS
 from metricsunits.store.history import counting
+from metricsunits.store.journal.bundles import bundled
 from metricsunits.store.journal.compaction import Compaction, compactions_in
 from metricsunits.store.journal.layout import attempts_in
 from metricsunits.store.journal.opening import Opener, note_short_files
@@ -138,7 +139,7 @@ def tables_of(parts: Iterable[Part], collector: str | None = None) -> Tables:
     ]
     if gaps and collector is None:
         sources.append(InMemory(GAPS, table_of_rows(gaps)))
-    return Tables(sources, *meta_of([part.state for part in ordered]))
+    return Tables(bundled(sources), *meta_of([part.state for part in ordered]))
 
 
 def _distinct_compactions(parts: Sequence[Part]) -> list[Compaction]:

@@ -12,8 +12,6 @@ from metricsunits.store.segments.reading import sealed_rows
 from metricsunits.store.sources import CHUNK_ROWS, EVERYTHING, Filter, Source
 
 _CHUNK_BYTES = 1 << 21
-# Decoding a batch costs the same however few rows it has, so a file with no more rows than this is decoded once.
-_FEW_ROWS = 1 << 12
 
 
 class _Stretch(NamedTuple):
@@ -33,7 +31,6 @@ class StreamFile(Source):
         self.rows = self.rows_skipped = self.intact_to = 0
         self.damaged_at: int | None = None  # The first byte that is not as it was written.
         self._stretches: list[_Stretch] = []
-        self._decoded: list[pa.Table] | None = None
 
     def _add(self, frame: Frame) -> None:
         last = self._stretches[-1] if self._stretches and frame.start == self.intact_to else None
@@ -68,13 +65,6 @@ class StreamFile(Source):
             yield pa.ipc.open_stream(head + data, options=options).read_all()
 
     def chunks(self, columns: Sequence[str] | None, hint: Filter = EVERYTHING) -> Iterator[pa.Table]:
-        if self.rows > _FEW_ROWS or self.handle.data is None:
-            return self._decode(columns)
-        if self._decoded is None:
-            self._decoded = list(self._decode(None))
-        return iter(self._decoded)
-
-    def _decode(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         fields = [
             at
             for at, name in enumerate(self.schema.names)

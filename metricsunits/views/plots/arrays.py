@@ -16,8 +16,8 @@ from metricsunits.analysis.arrays.statistics import MEANINGS, check_statistics
 from metricsunits.analysis.arrays.thinning import Buckets, thin
 from metricsunits.analysis.arrays.trends import most_notable
 from metricsunits.errors import UsageError
-from metricsunits.query.catalog import Catalog
 from metricsunits.query.results import Results, require_results
+from metricsunits.query.series.catalog import Catalog
 from metricsunits.views.colours import BROKEN, SLAVES
 from metricsunits.views.plots.figure import label, new_figure
 from metricsunits.words import natural

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from metricsunits.query.catalog import Catalog
-from metricsunits.query.columns import Column, is_constant, repeated
+from metricsunits.query.series.catalog import Catalog
+from metricsunits.query.series.columns import Column, is_constant, repeated
 
 STEP_BITS = 36
 CACHE_BYTES = 96 << 20

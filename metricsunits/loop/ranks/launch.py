@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 
 from metricsunits.errors import UsageError
-from metricsunits.loop.launchers import RUN_ID, Rank, rank_of_this_process
+from metricsunits.loop.ranks.launchers import RUN_ID, Rank, rank_of_this_process
 from metricsunits.store.journal.seats import Other, Wish
 
 _CLAIM = ".launch"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from metricsunits.query.columns import Column
 from metricsunits.query.grouping import Numbering
+from metricsunits.query.series.columns import Column
 from metricsunits.store.chunks import column_as
 from metricsunits.store.encoding import LABELS, integers
 from metricsunits.store.schemas import ROW

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from metricsunits.progress import counted
-from metricsunits.query.blocks import Chunk, Piece, Runs, Sorted
 from metricsunits.query.grouping import Numbering
 from metricsunits.query.redoing import Redone
+from metricsunits.query.series.blocks import Chunk, Piece, Runs, Sorted
 from metricsunits.store.schemas import ROW, SERIES
 from metricsunits.store.segments.reading import Layout, Segment
 from metricsunits.store.sources import Source

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from metricsunits.progress import counted
-from metricsunits.query.bands import STEP_BITS, Axis, Band, Cache
-from metricsunits.query.catalog import Catalog
-from metricsunits.query.columns import is_constant
 from metricsunits.query.meanings import declared_roles, guessed_role
 from metricsunits.query.redoing import attempts_in
+from metricsunits.query.series.bands import STEP_BITS, Axis, Band, Cache
+from metricsunits.query.series.catalog import Catalog
+from metricsunits.query.series.columns import is_constant
 from metricsunits.store.schemas import ROW, Role
 from metricsunits.store.tables import Tables, sources_of
 

@@ -1,0 +1,1 @@
+"""How the ranks of one launch share a run folder, through the file system alone."""

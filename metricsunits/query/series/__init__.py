@@ -1,0 +1,1 @@
+"""Reading a table by series, with a bounded part of it in memory."""
