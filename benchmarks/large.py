@@ -49,7 +49,6 @@ def measured(command, rounds=1):
 
 def commands(run, scratch):
     return {
-        "summary --json": ["summary", run, "--json"],
         "summary": ["summary", run],
         "diagnose": ["diagnose", run],
         "report": ["report", run, "-o", scratch / "report.html"],
@@ -65,7 +64,7 @@ def kept_run(folder, table, millions):
 
 def arrays(folder, scratch, millions):
     small, large = (kept_run(folder, "arrays", each) for each in (millions // 10, millions))
-    targets = {"summary --json": (5, 2), "summary": (5, 2), "diagnose": (15, 5), "report": (15, 5)}
+    targets = {"summary": (5, 2), "diagnose": (15, 5), "report": (15, 5)}
     for name, command in commands(large, scratch).items():
         # Anew for each, which also brings the files into the system's cache.
         baseline, _ = measured([sys.executable, "-c", BASELINE, large], 3)

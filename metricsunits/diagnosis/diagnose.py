@@ -36,6 +36,13 @@ def diagnose(results: Results, thresholds: Mapping[str, float] | None = None) ->
     return _of_run(results, rules, limits)
 
 
+def at_a_glance(results: Results) -> tuple[dict[str, Any], list[str]]:
+    """The diagnosis of one run by the cheap rules alone, and the names of the others."""
+    rules = all_rules()
+    cheap = [rule for rule in rules if rule.is_cheap]
+    return _of_run(results, cheap, _limits(cheap, {})), [rule.name for rule in rules if not rule.is_cheap]
+
+
 def _of_run(results: Results, rules: list[Rule], limits: Mapping[str, Any]) -> dict[str, Any]:
     evidence, gaps = Evidence(results), gaps_in(results)
     findings: list[Finding] = []

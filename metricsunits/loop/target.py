@@ -142,9 +142,9 @@ class Target:
                 role, (name for name in inventory.names if self._described[name]["role"] == listed)
             )
         self._recording.declare(Role.GRADIENT, inventory.parameters)
-        guard = self._recording.guard
+        guard, step = self._recording.guard, max(self._recording.step, self._first_step)
         # Each recorded step adds to their counts.
-        if new := [gap for gap in inventory.refused if guard.count(gap._replace(count=0))]:
+        if new := [gap for gap in inventory.refused if guard.count(gap._replace(count=0, step=step))]:
             others = f", like {len(new) - 1} more" if new[1:] else ""
             guard.warn(new[0].message, f"{new[0].message}, so it is not recorded{others}")
         for adapter in self._adapters.values():

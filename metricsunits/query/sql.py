@@ -112,7 +112,7 @@ def answer(
                         _add_view(connection, results, table, lowered in words, Path(scratch))
                 connection.execute("SET allowed_directories = ?", [[scratch, *_folders(results)]])
                 connection.execute("SET enable_external_access = false; SET lock_configuration = true")
-                yield connection.execute(query, parameters).to_arrow_reader(_BATCH_ROWS)
+                yield connection.sql(query, params=parameters).to_arrow_reader(_BATCH_ROWS)
             except (duckdb.Error, pa.ArrowException, UnicodeError) as error:
                 raise UsageError(re.sub(r"\s+", " ", str(error).partition("\n\nLINE")[0])) from error
 

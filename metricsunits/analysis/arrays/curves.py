@@ -1,5 +1,6 @@
 """The rows of `arrays` or `scalars` as named curves on one axis, for the summary, pictures and report."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -43,6 +44,8 @@ class Curves:
     lists. A row's `position` is a whole number, of which `ticks` make one `axis`: a job, a step or a record.
     `fetch` gives columns of values when they are wanted, so that `rows` need not hold them all at once.
     """
+
+    most_buckets = sys.maxsize  # Into more than these they cannot be cut, if they were thinned already.
 
     def __init__(
         self, rows: pa.Table, *name_columns: str, fetch: Callable[[list[str]], pa.Table] | None = None

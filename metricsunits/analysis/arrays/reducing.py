@@ -171,7 +171,9 @@ class Reduction:
 
     def curves(self, counted_once: np.ndarray | None = None) -> "ReducedCurves":
         """Series that are `counted_once` are replicas, so a name has as many records as the longest of them."""
-        return ReducedCurves(self._catalog, self._presence.points(), self._statistics, counted_once)
+        curves = ReducedCurves(self._catalog, self._presence.points(), self._statistics, counted_once)
+        curves.most_buckets = self._buckets.number
+        return curves
 
 
 class ReducedCurves(Curves):

@@ -1,7 +1,7 @@
 """The rules of `diagnose`. Each module here is one, and is named as the rule is.
 
 It has `check(evidence, limits)`, which yields findings. It may have `Thresholds`, a frozen dataclass of numbers that
-`limits` is an instance of; `ORDER`, its place among findings of one severity; and `READS`, the tables in which a gap
+`limits` is an instance of; `ORDER`, its place among findings of one severity; `IS_CHEAP`, if it takes little time however long the run; and `READS`, the tables in which a gap
 keeps it from counting as checked.
 """
 
@@ -20,6 +20,7 @@ class Rule(NamedTuple):
     thresholds: type
     check: Callable[[Evidence, Any], Iterable[Finding]]
     reads: tuple[str, ...]
+    is_cheap: bool
 
 
 def all_rules() -> list[Rule]:
@@ -32,6 +33,7 @@ def all_rules() -> list[Rule]:
             getattr(each, "Thresholds", none),
             each.check,
             getattr(each, "READS", ()),
+            getattr(each, "IS_CHEAP", False),
         )
         for each in modules
     ]

@@ -21,6 +21,7 @@ from metricsunits.store.writers import Status, WriterRecord
 from metricsunits.words import natural
 
 ORDER = 120
+IS_CHEAP = True
 
 
 @dataclass(frozen=True)

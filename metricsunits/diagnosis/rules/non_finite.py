@@ -15,6 +15,7 @@ from metricsunits.query.series.tracks import Track
 from metricsunits.words import natural
 
 ORDER = 10
+IS_CHEAP = True
 READS = ("arrays", "scalars")
 
 

@@ -63,7 +63,7 @@ def arrays(
     shown = most_notable(curves, list(chain(*columns)), most)
     pooled = len(curves.slaves) > len(SLAVES)
     names = [f"all {len(curves.slaves):,} slaves"] if pooled else curves.slaves
-    buckets = Buckets.over(curves.position, _BUCKETS)
+    buckets = Buckets.over(curves.position, min(_BUCKETS, curves.most_buckets))
 
     figure = new_figure(max(8, 4.6 * len(points)), 1.2 + 1.45 * len(shown))
     panels = figure.subplots(len(shown), len(points), sharex=True, squeeze=False)

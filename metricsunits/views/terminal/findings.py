@@ -42,6 +42,8 @@ def print_findings(diagnosis: Mapping[str, Any], *, brief: bool = False) -> None
     if not diagnosis["findings"]:
         if checked := ", ".join(diagnosis["checked"]):
             out.print(Text.assemble(("No findings", "bold green"), f" from {checked}."), soft_wrap=True)
+        elif diagnosis["gaps"]:
+            out.print("No findings, but the record has gaps, so no rule could be checked in full.")
         else:
             out.print("No rule has the data that it needs.")
     if brief:

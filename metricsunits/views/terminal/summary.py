@@ -14,7 +14,7 @@ from rich.text import Text
 from metricsunits.analysis.arrays.statistics import LEADING, MEANINGS
 from metricsunits.analysis.arrays.trends import notability
 from metricsunits.analysis.summary import summary
-from metricsunits.diagnosis.diagnose import diagnose
+from metricsunits.diagnosis.diagnose import at_a_glance, diagnose
 from metricsunits.query.results import Results, runs_in
 from metricsunits.store.history import counting
 from metricsunits.store.tables import stored_rows
@@ -24,7 +24,7 @@ from metricsunits.views.text import console, printable, say
 from metricsunits.words import count, duration, natural
 
 MOST_ROWS = 24
-_MOST_ROWS_AT_CLOSE = 500_000
+_MOST_ROWS_AT_CLOSE, _MOST_ROWS_FOR_ALL_RULES = 500_000, 30_000_000
 _BARS = "▁▂▃▄▅▆▇█"
 _NON_FINITE = "!"
 _Figures = dict[str, Any]
@@ -50,7 +50,11 @@ def print_summary(
         rows = [each for each in figures["scalars"] if each["axis"] == axis]
         _table(out, "Scalars", rows, ("last", "lowest", "highest"), most)
     out.print()
-    print_findings(diagnose(results), brief=True)
+    is_long = sum(figures["rows"].values()) > _MOST_ROWS_FOR_ALL_RULES
+    diagnosis, left_out = at_a_glance(results) if is_long else (diagnose(results), [])
+    print_findings(diagnosis, brief=True)
+    if left_out:
+        say(f"For a run this long, only diagnose checks {', '.join(left_out)}.", "yellow")
 
 
 def print_closing_summary(results: Results, folder: Path | None) -> None:

@@ -56,7 +56,9 @@ def pack(
     lines = len(shown) * slaves
 
     # A point takes from nothing to four characters. Start generously, and thin again if that does not fit.
-    buckets = Buckets.over(curves.position, min(MOST_BUCKETS, 1 + budget // (3 * lines * len(statistics))))
+    buckets = Buckets.over(
+        curves.position, min(MOST_BUCKETS, curves.most_buckets, 1 + budget // (3 * lines * len(statistics)))
+    )
     points, recorded = {}, 0
     for statistic in statistics:
         rows, values = curves.values(statistic)
