@@ -1,8 +1,11 @@
 """The rules of `diagnose`. Each module here is one, and is named as the rule is.
 
-It has `check(evidence, limits)`, which yields findings. It may have `Thresholds`, a frozen dataclass of numbers that
-`limits` is an instance of; `ORDER`, its place among findings of one severity; `IS_CHEAP`, if it takes little time however long the run; and `READS`, the tables in which a gap
-keeps it from counting as checked.
+It has `check(evidence, limits)`, which yields findings. It may also have:
+
+- `Thresholds`, a frozen dataclass of numbers that `limits` is an instance of;
+- `ORDER`, its place among findings of one severity;
+- `READS`, the tables in which a gap keeps it from counting as checked;
+- `IS_CHEAP`, if it takes little time however long the run.
 """
 
 import pkgutil
