@@ -1,4 +1,5 @@
 from . import latency as latency
+from . import metric as metric
 from . import plot as plot
 from .analysis.diff import diff as diff
 from .analysis.summary import summary as summary
@@ -8,6 +9,7 @@ from .cluster.running import run as run
 from .collectors.array_stats import ArrayStats as ArrayStats
 from .collectors.base import Collector as Collector
 from .collectors.diff_stats import DiffStats as DiffStats
+from .collectors.metrics import Metrics as Metrics
 from .collectors.scalars import Scalars as Scalars
 from .collectors.system_metrics import SystemMetrics as SystemMetrics
 from .collectors.timeline import Timeline as Timeline
@@ -27,6 +29,7 @@ from .graph.gates import Bool as Bool
 from .graph.interfaces import IDistributable as IDistributable
 from .graph.interfaces import IUnit as IUnit
 from .graph.job_queue import JobQueue as JobQueue
+from .graph.rounds import Rounds as Rounds
 from .graph.unit import Repeater as Repeater
 from .graph.unit import Unit as Unit
 from .graph.workflow import Workflow as Workflow

@@ -10,12 +10,15 @@ from metricsunits.analysis.arrays.curves import matching
 from metricsunits.analysis.arrays.gathering import Detail, scalar_curves, whole_and_own_curves
 from metricsunits.analysis.arrays.statistics import BROKEN, LEADING
 from metricsunits.analysis.arrays.trends import NO_COURSE, TREND_POINTS, courses, describe, non_finite
+from metricsunits.analysis.metrics import last_metrics
 from metricsunits.query.collecting import slaves_in
 from metricsunits.query.gaps import caveats, gaps_in
 from metricsunits.query.grouping import greatest_in
+from metricsunits.query.narrowing import master_apart
 from metricsunits.query.results import Results, require_results, row_counts, runs_in
 from metricsunits.store.gaps import GAPS
 from metricsunits.store.history import counting
+from metricsunits.store.schemas import JOBS, MASTER, SLAVES
 from metricsunits.store.writers import Status, WriterRecord, worst, writers_in
 
 
@@ -36,7 +39,12 @@ def summary(results: Results, *, arrays: str | Iterable[str] | None = None) -> d
 
     figures = of_each(_arrays)
     chosen = compress(figures, matching([each["name"] for each in figures], arrays, "array"))
-    return {**facts(results), "arrays": list(chosen), "scalars": of_each(_scalars)}
+    return {
+        **facts(results),
+        "arrays": list(chosen),
+        "scalars": of_each(_scalars),
+        "metrics": of_each(last_metrics),
+    }
 
 
 def facts(results: Results) -> dict[str, Any]:
@@ -68,7 +76,9 @@ def facts(results: Results) -> dict[str, Any]:
 
 def _slaves(results: Results) -> list[str]:
     """Those that recorded work. System samples are none, and a master that has slaves is not one."""
-    found = (slaves_in(results, name) for name in results.table_names if name not in ("system", GAPS))
+    found = (
+        slaves_in(results, name) for name in results.table_names if name not in ("system", GAPS, SLAVES, JOBS)
+    )
     return sorted(set[str]().union(*found) - {"master"})
 
 
@@ -87,7 +97,19 @@ def _attempt(writers: list[WriterRecord]) -> dict[str, Any]:
     }
 
 
+def _on(is_master: bool) -> dict[str, str]:
+    return {"on": MASTER} if is_master else {}
+
+
 def _arrays(results: Results) -> list[dict[str, Any]]:
+    return [
+        each | _on(is_master)
+        for is_master, rows in master_apart(results, "arrays")
+        for each in _arrays_of(rows)
+    ]
+
+
+def _arrays_of(results: Results) -> list[dict[str, Any]]:
     # Merging drops rows, so NaNs are looked for in all of them.
     curves, unmerged = whole_and_own_curves(results, TREND_POINTS)
     latest = curves.position[greatest_in(curves.name, curves.position, len(curves.names))]
@@ -116,6 +138,7 @@ def _arrays(results: Results) -> list[dict[str, Any]]:
 
 
 def _scalars(results: Results) -> Iterator[dict[str, Any]]:
-    for curves in scalar_curves(results, Detail(TREND_POINTS)):
-        for name, figures in zip(curves.names, describe(curves, "value"), strict=True):
-            yield {"name": name, **figures}
+    for is_master, rows in master_apart(results, "scalars"):
+        for curves in scalar_curves(rows, Detail(TREND_POINTS)):
+            for name, figures in zip(curves.names, describe(curves, "value"), strict=True):
+                yield {"name": name, **figures, **_on(is_master)}

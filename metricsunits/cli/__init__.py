@@ -1,5 +1,14 @@
 """The command line: argument parsing and exit codes."""
 
-from metricsunits.cli.app import main
+import sys
 
 __all__ = ["main"]
+
+
+def main() -> None:
+    try:  # Ctrl-C may come while the program is still being imported.
+        from metricsunits.cli import app
+
+        app.main()
+    except KeyboardInterrupt:
+        sys.exit("metricsunits: interrupted")

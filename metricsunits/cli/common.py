@@ -27,6 +27,13 @@ Paths = Annotated[
     list[Path],
     typer.Argument(metavar="PATH...", help="Run folders or files to read; the parts of one run merge."),
 ]
+WorkflowFile = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A Python file that defines create_workflow(**params).")
+]
+Set = Annotated[
+    Texts,
+    typer.Option("--set", metavar="NAME=VALUE", help="A parameter of create_workflow: JSON, or else text."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print strict JSON alone on standard output.")]
 ArrayGlobs = Annotated[Texts, repeated_option("--arrays", "GLOB", "Only arrays whose unit.attr matches")]
 Statistics = Annotated[
@@ -66,6 +73,19 @@ Slowdown = Annotated[
 MinMs = Annotated[
     float, typer.Option(metavar="MS", help="A slowdown by no more milliseconds than this passes.")
 ]
+
+
+def parameters(assignments: Texts) -> dict[str, Any]:
+    params = {}
+    for assignment in assignments or ():
+        name, equals, text = assignment.partition("=")
+        if not (equals and name.strip()):
+            raise UsageError(f"--set takes NAME=VALUE, not {assignment!r}")
+        try:
+            params[name.strip()] = json.loads(text)
+        except (ValueError, RecursionError):
+            params[name.strip()] = text
+    return params
 
 
 def parse_steps(text: str | None) -> tuple[int | None, int | None] | None:

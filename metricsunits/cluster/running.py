@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
+from pickle import dumps
 from typing import TYPE_CHECKING, Any
 
 from metricsunits.cluster.driver import Controls, Driver
@@ -17,8 +18,9 @@ from metricsunits.cluster.shipping.slave_setup import SlaveSetup
 from metricsunits.cluster.shipping.source import WorkflowSource, describe_graph
 from metricsunits.cluster.snapshot import Snapshot, SnapshotWriter
 from metricsunits.cluster.transports.base import Transport
-from metricsunits.errors import UsageError
-from metricsunits.graph.inspection import session_of
+from metricsunits.cluster.transports.in_process import InProcess
+from metricsunits.errors import RunError, UnitError, UsageError
+from metricsunits.graph.inspection import rounds_ended, rounds_in, session_of
 from metricsunits.graph.workflow import Workflow, lifetime, prepare
 from metricsunits.recording.manifest import Manifest
 
@@ -108,16 +110,39 @@ class Plan:
             self._params = self._snapshot.params
 
     def execute(self, transport: Transport | None, controls: Controls) -> "Results":
-        if transport is None:
-            return self._run_alone().results
-        with closing(transport):
-            workflow = self._lead(transport, controls)
-        return workflow.results
+        if transport is not None:
+            with closing(transport):
+                codec = Codec(self._source.build(self._params))
+                setup = SlaveSetup.pack(
+                    codec, self._params, self._source if transport.starts_slaves else None
+                )
+                workflow = self._lead(codec, setup, transport, controls)
+        elif rounds_in(session_of((built := self._source.build(self._params)).workflow)):
+            workflow = self._lead_alone(Codec(built), controls)
+        else:
+            workflow = self._run_alone(built.workflow)
+        results = workflow.results
+        results.workflow = workflow
+        return results
 
-    def _run_alone(self) -> Workflow:
+    def _lead_alone(self, codec: Codec, controls: Controls) -> Workflow:
+        with suppress(UsageError):  # It only finds the classes that payloads are to name, and not to carry.
+            SlaveSetup.pack(codec, self._params, self._source)
+        slaves_own = Codec(self._source.build(self._params))
+        slaves_own.classes = codec.classes
+        setup = dumps(SlaveSetup(describe_graph(codec.workflow), b"", None, {}, {}))
+        with closing(InProcess(slaves_own)) as transport:
+            try:
+                return self._lead(codec, setup, transport, controls)
+            except RunError as error:  # The slave's own error has the original as its cause.
+                own = transport.worker.error
+                if isinstance(own, UnitError) and isinstance(error, UnitError) and error.slave == own.slave:
+                    raise own from own.__cause__
+                raise
+
+    def _run_alone(self, workflow: Workflow) -> Workflow:
         if self._snapshot:
             raise UsageError("to resume, say again where the jobs run: --slaves or --dask")
-        workflow = self._source.build(self._params).workflow
         session = session_of(workflow)
         self._record(workflow)
         try:
@@ -133,18 +158,19 @@ class Plan:
         if self._out is not None:
             folder = self._out if isinstance(self._out, Path) else self._out()
             name = Path(self._source.path).name if self._source.path else workflow.name
-            facts = {"workflow": name, "resumed": self._snapshot is not None}
+            facts: dict[str, Any] = {"workflow": name, "resumed": self._snapshot is not None}
+            if self._snapshot:
+                rounds = rounds_in(session_of(workflow))
+                facts["merges"] = rounds_ended(rounds) if rounds else self._snapshot.ledger.applied
             manifest = self._manifest._replace(config=self._params).record()
             session_of(workflow).recording.write_to(folder, facts=facts, manifest=manifest)
             session_of(workflow).recording.writes_pickle = self._pickle
             self.folder = folder
 
-    def _lead(self, transport: Transport, controls: Controls) -> Workflow:
-        codec = Codec(self._source.build(self._params))
+    def _lead(self, codec: Codec, setup: bytes, transport: Transport, controls: Controls) -> Workflow:
         workflow, snapshot = codec.workflow, self._snapshot
         recording, graph = codec.session.recording, describe_graph(workflow)
         recording.role = recording.slave = "master"
-        setup = SlaveSetup.pack(codec, self._params, self._source if transport.starts_slaves else None)
         if snapshot:
             snapshot.load_into(codec, graph)
         self._record(workflow)

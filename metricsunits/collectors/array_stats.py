@@ -10,6 +10,7 @@ from metricsunits.graph.array import Array
 from metricsunits.graph.unit import Unit
 from metricsunits.graph.workflow import Workflow
 from metricsunits.recording.arrays import ArrayRecorder, Cadence, Name
+from metricsunits.recording.naming import arrays_in, holds_arrays, split
 
 
 class ArrayCollector(AttributeCollector):
@@ -24,15 +25,17 @@ class ArrayCollector(AttributeCollector):
         every: int,
         name: str | None,
         view_group: str | None,
+        on: str,
     ) -> None:
         self._every = whole_number(f"{type(self).__name__}: every", every, least=1)
-        super().__init__(workflow, arrays, name, view_group)
+        super().__init__(workflow, arrays, name, view_group, on)
 
     def init_unpickled(self) -> None:
         super().init_unpickled()
         self._cadence_ = Cadence(self._every)
         self._recorder_ = ArrayRecorder(self._recording, self._outbox, keeps_copies=self._keeps_copies)
         # The units, their attributes and the names of both, made on the next run.
+        self._unsure_: list[int] = []  # The places of those that were no array when last looked at.
         self._reading_: tuple[list[Unit], list[str], tuple[Name, ...]] | None = None
 
     def _changed(self, unit: Unit, attr: str) -> None:
@@ -41,17 +44,38 @@ class ArrayCollector(AttributeCollector):
 
     def initialize(self, **kwargs: Any) -> bool | None:
         super().initialize(**kwargs)
-        if not self.is_master:
+        if not (self.is_slave if self._is_on_master else self.is_master):
             # Seconds of compiling belong here, not in the first job and its timeout.
-            values = (getattr(unit, attr) for unit, attr in self._watched)
+            values = (
+                each for unit, attr in self._watched for _, each in arrays_in("", getattr(unit, attr), set())
+            )
             self._recorder_.prepare(value.mem if isinstance(value, Array) else value for value in values)
         return None
 
     def run(self) -> None:
         step = self._step
         self._step += 1
-        if not self._cadence_.reads(step, keeps_copies=self._keeps_copies):
-            return
+        if self._cadence_.reads(step, keeps_copies=self._keeps_copies):
+            self._measure(step, self._cadence_.records(step))
+
+    def _before_merging(self, step: int) -> None:
+        if self._keeps_copies:
+            self._measure(step, is_due=True)
+
+    def _unpacked(
+        self, names: tuple[Name, ...], values: tuple[Any, ...]
+    ) -> tuple[tuple[Name, ...], tuple[Any, ...]]:
+        """With the arrays of each module or mapping in its place."""
+        self._unsure_ = [at for at in self._unsure_ if values[at] is None or holds_arrays(values[at])]
+        if all(values[at] is None for at in self._unsure_):
+            return names, values
+        found: dict[Name, Any] = {}
+        for name, value in zip(names, values, strict=True):
+            inner = arrays_in(".".join(name), value, set()) if holds_arrays(value) else None
+            found |= {name: value} if inner is None else {split(path): each for path, each in inner}
+        return tuple(found), tuple(found.values())
+
+    def _measure(self, step: int, is_due: bool) -> None:
         if self._reading_ is None:
             names = tuple((unit.name, attr) for unit, attr in self._watched)
             self._reading_ = (
@@ -59,12 +83,17 @@ class ArrayCollector(AttributeCollector):
                 [intern(str(attr)) for _, attr in names],
                 names,
             )
+            self._unsure_ = list(range(len(names)))
         units, attrs, names = self._reading_
         values, transfer = tuple(map(getattr, units, attrs, repeat(None))), self._recorder_.recording.transfer
+        if self._unsure_:
+            names, values = self._unpacked(names, values)
         # A unit's tensors are copied to the host, so that they take no device memory unless the user asks.
         on_host = transfer.backends.forced != "torch"
         try:
-            self._recorder_.measure(step, names, values, record=self._cadence_.records(step), on_host=on_host)
+            self._recorder_.measure(step, names, values, record=is_due, on_host=on_host)
+            if self._keeps_copies:
+                self._recorder_.record_baselines(step, names, values)
         finally:
             transfer.run()
 
@@ -85,5 +114,6 @@ class ArrayStats(ArrayCollector):
         *,
         name: str | None = None,
         view_group: str | None = None,
+        on: str = "slaves",
     ) -> None:
-        super().__init__(workflow, arrays, every, name, view_group)
+        super().__init__(workflow, arrays, every, name, view_group, on)

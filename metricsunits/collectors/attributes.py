@@ -17,13 +17,18 @@ class AttributeCollector(Collector):
     """Keeps `_watched`, the `(unit, attr)` pairs to read, and finds a misspelt one at `initialize`."""
 
     def __init__(
-        self, workflow: Workflow, attributes: Attributes | None, name: str | None, view_group: str | None
+        self,
+        workflow: Workflow,
+        attributes: Attributes | None,
+        name: str | None,
+        view_group: str | None,
+        on: str,
     ) -> None:
         if not isinstance(attributes, Mapping | None):
             raise UsageError(f"{type(self).__name__} takes {{unit: [attr, ...]}}, not {attributes!r}")
         self._watched: list[tuple[Unit, str]] = []
         self._checks_at_once = False
-        super().__init__(workflow, name, view_group)
+        super().__init__(workflow, name, view_group, on=on)
         for unit, attrs in (attributes or {}).items():
             for attr in attrs if isinstance(attrs, Iterable) and not isinstance(attrs, str) else [attrs]:
                 self.register(unit, attr)

@@ -10,7 +10,7 @@ from metricsunits.graph.workflow import Workflow
 from metricsunits.recording.recording import Recording
 from metricsunits.recording.values import PLAIN, plain_value
 from metricsunits.store.rows import Layout, Outbox
-from metricsunits.store.schemas import OPEN_SPANS, columns_of
+from metricsunits.store.schemas import MASTER, OPEN_SPANS, columns_of
 
 _STAMPED = frozenset({"slave", "attempt", "job"})
 
@@ -20,14 +20,27 @@ def plain(value: Any) -> Any:
 
 
 class Collector(Unit):
-    """A unit that calls `record`. Its rows reach the master through hooks that a subclass need not write."""
+    """A unit that calls `record`. Its rows reach the master through hooks that a subclass need not write.
+
+    With `on="master"` it needs no link: it runs on the master after each round, or without `Rounds` after each job.
+    """
 
     _outbox: Outbox
 
     def __init__(
-        self, workflow: Workflow, name: str | None = None, view_group: str | None = None, **kwargs: Any
+        self,
+        workflow: Workflow,
+        name: str | None = None,
+        view_group: str | None = None,
+        *,
+        on: str = "slaves",
+        **kwargs: Any,
     ) -> None:
+        if on not in ("slaves", MASTER):
+            raise UsageError(f"{type(self).__name__}: on must be 'slaves' or 'master', not {on!r:.60}")
+        self._is_on_master = on == MASTER
         self._outbox = Outbox()
+        self._outbox.owner = MASTER if self._is_on_master else None
         self._step = 0
         self._is_text: dict[tuple[str, str], bool] = {}
         super().__init__(workflow, name, view_group, **kwargs)
@@ -73,6 +86,14 @@ class Collector(Unit):
         self.run()
         if self._step == step:
             self._step += 1
+
+    def _before_merging(self, step: int) -> None:
+        self._step = step
+
+    def _after_merge(self, step: int) -> None:
+        self._step = step
+        self.run()
+        self._step = step
 
     def generate_data_for_master(self) -> Any:
         """The rows that are new since the last call, or None."""

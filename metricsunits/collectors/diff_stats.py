@@ -3,7 +3,8 @@
 import os
 import pickle
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -25,6 +26,10 @@ _ALL_COLUMNS = [column for column in STANDARD["arrays"] if column not in ("unit"
 _VELES_COLUMNS = ["delta", "abs", "slave", "job", "step"]
 
 
+class _NoPath(UsageError, TypeError):
+    """VELES raises the second."""
+
+
 class DiffStats(ArrayCollector):
     """Records statistics and changes of `arrays={unit: [attr, ...]}` in the table `arrays`.
 
@@ -44,11 +49,20 @@ class DiffStats(ArrayCollector):
         *,
         name: str | None = None,
         view_group: str | None = None,
+        on: str = "slaves",
     ) -> None:
-        if not isinstance(file_name, str | os.PathLike | None):
-            raise UsageError(f"{type(self).__name__}: file_name must be a path or None, not {file_name!r}")
         self.file_name = file_name
-        super().__init__(workflow, arrays, every, name, view_group)
+        super().__init__(workflow, arrays, every, name, view_group or "PLOTTER", on)
+
+    @property
+    def file_name(self) -> str | os.PathLike[str] | None:
+        return vars(self)["file_name"]  # type: ignore[no-any-return]
+
+    @file_name.setter
+    def file_name(self, path: str | os.PathLike[str] | None) -> None:
+        if not isinstance(path, str | os.PathLike | None):
+            raise _NoPath(f"{type(self).__name__}: file_name must be a path or None, not {path!r}")
+        vars(self)["file_name"] = path
 
     def init_unpickled(self) -> None:
         super().init_unpickled()
@@ -65,11 +79,40 @@ class DiffStats(ArrayCollector):
     def stats(self) -> dict[Any, dict[str, list[Record]]]:
         """`{unit: {attr: [record, ...]}}`, built on each use. A record is a row of `arrays` as a dict."""
         watched = [unit for unit, _ in self._watched]
-        units = {unit.name: unit for unit in (*session_of(self).units, *watched)}
+        owner_of = self._owners()
         stats: dict[Any, dict[str, list[Record]]] = {unit: defaultdict(list) for unit in watched}
         for name, attr, record in self._records(_ALL_COLUMNS):
-            stats.setdefault(units.get(name, name), defaultdict(list))[attr].append(record)
+            unit, attr = owner_of(name, attr)
+            stats.setdefault(unit, defaultdict(list))[attr].append(record)
         return stats
+
+    @property
+    def totals(self) -> dict[Any, dict[str, Record]]:
+        """`{unit: {attr: {"records": n, "delta": {"sum", "mean", "min", "max"}, "abs": {...}}}}`, over all slaves.
+
+        It is worked out on each use, from a bounded piece of the rows at a time. A NaN makes all four figures NaN.
+        """
+        from metricsunits.query.totals import totals_of
+
+        totals: dict[Any, dict[str, Record]] = {unit: {} for unit, _ in self._watched}
+        owner_of, keys, columns = self._owners(), ["unit", "attr"], ["delta", "abs"]
+        for name, figures in totals_of(self._pieces([*keys, *columns]), keys, columns).items():
+            unit, attr = owner_of(*name)
+            totals.setdefault(unit, {})[attr] = figures
+        return totals
+
+    def _owners(self) -> Callable[[str, str], tuple[Any, str]]:
+        """The unit that a row is of, and the row's name within it. That of a module's tensor has dots."""
+        units = {unit.name: unit for unit in (*session_of(self).units, *(unit for unit, _ in self._watched))}
+
+        @cache
+        def owner_of(name: str, attr: str) -> tuple[Any, str]:
+            for unit, own in self._watched if name not in units else ():
+                if f"{name}.".startswith(f"{unit.name}.{own}."):
+                    return unit, f"{name}.{attr}".removeprefix(f"{unit.name}.")
+            return units.get(name, name), attr
+
+        return owner_of
 
     def initialize(self, **kwargs: Any) -> bool | None:
         super().initialize(**kwargs)

@@ -18,8 +18,9 @@ class Scalars(AttributeCollector):
         *,
         name: str | None = None,
         view_group: str | None = None,
+        on: str = "slaves",
     ) -> None:
-        super().__init__(workflow, values, name, view_group)
+        super().__init__(workflow, values, name, view_group, on)
 
     def init_unpickled(self) -> None:
         super().init_unpickled()

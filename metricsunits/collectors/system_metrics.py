@@ -24,12 +24,13 @@ class SystemMetrics(Collector):
         *,
         name: str | None = None,
         view_group: str | None = None,
+        on: str = "slaves",
     ) -> None:
         if not (isinstance(interval, numbers.Real) and 0 < interval < math.inf):
             raise UsageError(
                 f"SystemMetrics: interval must be a positive number of seconds, not {interval!r}"
             )
-        super().__init__(workflow, name, view_group)
+        super().__init__(workflow, name, view_group, on=on)
         self._interval: float = float(interval)
         self._outbox = SampleOutbox()
 
@@ -39,7 +40,8 @@ class SystemMetrics(Collector):
 
     def initialize(self, **kwargs: Any) -> bool | None:
         super().initialize(**kwargs)
-        self._recorder_.start(self._interval)
+        if not (self._is_on_master and self.is_slave):
+            self._recorder_.start(self._interval)
         return None
 
     def stop(self) -> None:

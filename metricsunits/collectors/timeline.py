@@ -15,11 +15,19 @@ class Timeline(Collector):
     """Records in the table `spans` every unit's run, and every `with timeline.span(...)`.
 
     It need not be linked. If it is, `step` counts its own runs; if not, the iterations of the graph.
+    With `on="master"` it times the master's hooks in place of the units' runs.
     """
 
-    def __init__(self, workflow: Workflow, name: str | None = None, view_group: str | None = None) -> None:
+    def __init__(
+        self,
+        workflow: Workflow,
+        name: str | None = None,
+        view_group: str | None = None,
+        *,
+        on: str = "slaves",
+    ) -> None:
         self._counts_steps = False
-        super().__init__(workflow, name, view_group)
+        super().__init__(workflow, name, view_group, on=on)
         self._time_units()
 
     def init_unpickled(self) -> None:
@@ -35,7 +43,9 @@ class Timeline(Collector):
 
     def _time_units(self) -> None:
         session = session_of(self)
-        if session.span is None:  # Of several timelines the first does it, so no unit is timed twice.
+        if self._is_on_master:
+            session.master_span = session.master_span or self.span
+        elif session.span is None:  # Of several timelines the first does it, so no unit is timed twice.
             session.span = self._graph_span
 
     def _graph_span(self, name: str, kind: str) -> AbstractContextManager[None]:
@@ -44,6 +54,11 @@ class Timeline(Collector):
                 return nullcontext()  # A slave that is still joining does not have the master's time yet.
             self._recorder_.thread.lane = "main"  # Under Dask, each job may get another thread of a pool.
         return self.span(name, kind)
+
+    def _before_merging(self, step: int) -> None:
+        self._recorder_.step = step + 1
+
+    _after_merge = _before_merging
 
     def run(self) -> None:
         self._counts_steps = True

@@ -16,6 +16,7 @@ from metricsunits.query.results import Results
 from metricsunits.query.series.bands import Cache
 from metricsunits.query.series.tracks import Track, Tracks, in_reading_order
 from metricsunits.store.history import overlap
+from metricsunits.store.schemas import BASELINES, MASTER
 from metricsunits.store.writers import WriterRecord, writers_in
 
 _PARAMETER = re.compile(r"(^|_)(weights?|bias(es)?)$", re.I)
@@ -57,9 +58,9 @@ class Evidence:
 
     @cached_property
     def bystanders(self) -> set[str | None]:
-        """The slaves that only joined a training, as an evaluator does. They are no ranks of it."""
+        """The slaves that only joined a training, as an evaluator does, and the master. They are no ranks of it."""
         leading = {each.name for each in self.writers if not each.joined}
-        return {each.name for each in self.writers} - leading if leading else set()
+        return {MASTER} | ({each.name for each in self.writers} - leading if leading else set())
 
     def side_by_side(self, one: Track, other: Track, rows: np.ndarray) -> np.ndarray:
         """Which rows of `one` are of the same start as those `rows` of `other`, and not of one before or after."""
@@ -78,6 +79,10 @@ class Evidence:
     @cached_property
     def arrays(self) -> Tracks:
         return Tracks(self.results, "arrays", self._cache)
+
+    @cached_property
+    def baselines(self) -> Tracks:
+        return Tracks(self.results, BASELINES, self._cache)
 
     @cached_property
     def scalars(self) -> Tracks:

@@ -1,27 +1,53 @@
 """`Bool`: a truth value that gates can share."""
 
 import operator
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Iterator, Mapping
+from inspect import isroutine
+from typing import Any, Self
+from weakref import WeakSet
 
 from metricsunits.errors import GraphError
 
 
 class Bool:
-    """A mutable truth value. `flag <<= value` sets it in place; `~ & | ^` give expressions that stay live."""
+    """A mutable truth value. `flag <<= value` sets it in place; `~ & | ^` give expressions that stay live.
+
+    A function as the value is asked anew each time. After each `<<=`, this Bool and every expression of it has its
+    `on_true` or `on_false` called, with itself.
+    """
+
+    _value: bool | Callable[[], object]
+    on_true: Callable[["Bool"], object] | None = None
+    on_false: Callable[["Bool"], object] | None = None
+    _derived: "WeakSet[Bool] | None" = None
 
     def __init__(self, value: object = False) -> None:
-        self._value = bool(value)
+        self._value = value if isroutine(value) else bool(value)
 
     def __bool__(self) -> bool:
-        return self._value
+        return self._value if isinstance(self._value, bool) else bool(self._value())
+
+    def __int__(self) -> int:
+        return int(bool(self))
 
     def __repr__(self) -> str:
         return f"Bool({bool(self)})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_derived"}
+
     def __ilshift__(self, value: object) -> Self:
-        self._value = bool(value)
+        self._value = value if type(value) is bool or isroutine(value) else bool(value)
+        if self._derived or self.on_true or self.on_false:
+            for each in dict.fromkeys(self._with_derived()):
+                if (each.on_true or each.on_false) and (callback := each.on_true if each else each.on_false):
+                    callback(each)
         return self
+
+    def _with_derived(self) -> Iterator["Bool"]:
+        yield self
+        for each in list(self._derived or ()):
+            yield from each._with_derived()
 
     def __invert__(self) -> "Bool":
         return _Expression(operator.not_, self)
@@ -42,9 +68,34 @@ class _Expression(Bool):
     def __init__(self, operation: Callable[..., bool], *operands: object) -> None:
         self._operation = operation
         self._operands = [each if isinstance(each, Bool) else Bool(each) for each in operands]
+        self._follow_operands()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._follow_operands()
+
+    def _follow_operands(self) -> None:
+        for operand in self._operands:
+            operand._derived = operand._derived or WeakSet()
+            operand._derived.add(self)
 
     def __bool__(self) -> bool:
         return self._operation(*map(bool, self._operands))
 
     def __ilshift__(self, value: object) -> Self:
         raise GraphError("an expression of Bools cannot be set; set one of the Bools in it")
+
+
+_SIGNS = {operator.and_: " and ", operator.or_: " or ", operator.xor: " xor "}
+
+
+def spelt(gate: Bool, names: Mapping[int, str], *, nested: bool = False) -> str:
+    """In words. `names` has those of some Bools, by their ids."""
+    if id(gate) in names:
+        return names[id(gate)]
+    if not isinstance(gate, _Expression):
+        return str(gate._value).lower() if isinstance(gate._value, bool) else f"{gate._value.__name__}()"
+    parts = [spelt(each, names, nested=True) for each in gate._operands]
+    if len(parts) == 1:
+        return f"not {parts[0]}"
+    return ("({})" if nested else "{}").format(_SIGNS[gate._operation].join(parts))

@@ -6,6 +6,7 @@ These are functions, so that they take no name from the user's attributes and ad
 from typing import Any
 
 from metricsunits.graph.job_queue import JobQueue
+from metricsunits.graph.rounds import Rounds
 from metricsunits.graph.session import Session
 from metricsunits.graph.unit import Unit
 from metricsunits.store.rows import Outbox
@@ -42,5 +43,24 @@ def returns_only_rows(unit: Unit) -> bool:
 
 def count_jobs(queue: JobQueue) -> int | None:
     """Known where the queue hands out its items in the usual way."""
-    usual = type(queue).generate_data_for_slave is JobQueue.generate_data_for_slave
-    return len(queue._items) if usual else None
+    usual = type(queue).generate_data_for_slave in (
+        JobQueue.generate_data_for_slave,
+        Rounds.generate_data_for_slave,
+    )
+    return queue._jobs() if usual else None
+
+
+def rounds_in(session: Session) -> Rounds | None:
+    return next((unit for unit in session.units if isinstance(unit, Rounds)), None)
+
+
+def rounds_ended(rounds: Rounds) -> int:
+    return rounds._ended
+
+
+def is_round_applied(rounds: Rounds) -> bool:
+    return rounds._is_round_applied()
+
+
+def begin_next_round(rounds: Rounds) -> None:
+    rounds._begin_next_round()

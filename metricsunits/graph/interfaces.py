@@ -42,7 +42,17 @@ class IDistributable(Interface):
 
 _ARGUMENTS = {
     name: each[name].getSignatureInfo()["required"] for each in (IUnit, IDistributable) for name in each
-}
+} | {"on_round_end": ("round",)}
+
+
+def takes_slave(method: Any, hook: str) -> bool:
+    """As in VELES, a hook of the master may leave out its last argument."""
+    arguments = _ARGUMENTS[hook]
+    try:
+        inspect.signature(method).bind(*arguments)
+    except TypeError:
+        return "slave" not in arguments
+    return True
 
 
 def verify(unit: Any, initialize_kwargs: dict[str, Any]) -> None:
@@ -55,7 +65,10 @@ def verify(unit: Any, initialize_kwargs: dict[str, Any]) -> None:
         wanted = f"{name}({', '.join(('self', *shown))})"
         try:
             signature = inspect.signature(method)
-            signature.bind(*arguments, **(initialize_kwargs if name == "initialize" else {}))
+            signature.bind(
+                *(arguments if takes_slave(method, name) else arguments[:-1]),
+                **(initialize_kwargs if name == "initialize" else {}),
+            )
         except TypeError as error:
             raise GraphError(f"unit {unit.name!r}: {name} cannot be called as {wanted}: {error}") from None
         kinds = {parameter.kind for parameter in signature.parameters.values()}

@@ -38,6 +38,9 @@ class JobQueue(Unit):
         self._outstanding: dict[str, int] = {}
         self._given = False  # `is_slave` is false where the hooks are called by hand.
 
+    def _jobs(self) -> int:
+        return len(self._items)
+
     def _take(self) -> int:
         if self._returned:
             return heapq.heappop(self._returned)

@@ -27,7 +27,7 @@ class Pass:
         session = self._session
         while not session.stop_requested:
             unit = self._ready.popleft() if self._ready else self._next_held()
-            if not unit.gate_skip:
+            if not (unit.gate_skip or unit._is_on_master):
                 self._fire(unit)
             if unit is self._end:
                 return
@@ -63,6 +63,7 @@ class Pass:
         index = next(iter(self._loops))
         if index in self._looped and self._workflow.workflow is None:
             self._session.recording.step += 1
+            self._session.after_merge()
         self._looped.add(index)
         return self._loops.pop(index)
 
@@ -86,7 +87,11 @@ class Pass:
         end = self._end
         if end._node.index not in self._heard.keys() | self._blocked.keys():
             reasons.append(self._waits(end, set()) if end._node.sources else f"nothing links to {end.name!r}")
-        return Stalled(f"workflow {self._workflow.name!r} stalled before its end: {'; '.join(reasons)}")
+        own = self._session.recording
+        place = f" on {own.slave}, job {own.job}," if own.role == "slave" else ""
+        return Stalled(
+            f"workflow {self._workflow.name!r} stalled{place} before its end: {'; '.join(reasons)}"
+        )
 
     def _waits(self, unit: Unit, heard: set[int]) -> str:
         missing = (self._session.units[source] for source in unit._node.sources if source not in heard)

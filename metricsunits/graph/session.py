@@ -1,6 +1,6 @@
 """What all units of one workflow share in one process."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,12 @@ from metricsunits.store.rows import Outbox
 class Session:
     running = False  # While true, `workflow.stop()` only sets `stop_requested`.
     stop_requested = False
+    merges = 0
+    _on_master: Sequence[Any] = ()
     # Set by a Timeline: `span(name, kind)` times a unit's run, or a slave's wait for the master.
     span: Callable[[str, str], AbstractContextManager[Any]] | None = None
+    # The same, set by one that is on the master, for the master's hooks.
+    master_span: Callable[[str, str], AbstractContextManager[Any]] | None = None
 
     def __init__(self) -> None:
         self.units: list[Any] = []  # The outermost workflow first.
@@ -29,6 +33,20 @@ class Session:
 
     def _outboxes(self) -> dict[str, Outbox]:
         return {unit.name: unit._outbox for unit in list(self.units) if unit._outbox is not None}
+
+    def before_merging(self, merges: int = 0) -> None:
+        """The units that are on the master take their baselines."""
+        self.merges, self._on_master = merges, [unit for unit in self.units if unit._is_on_master]
+        for unit in self._on_master:
+            with self.blaming(unit, "run"):
+                unit._before_merging(merges)
+
+    def after_merge(self) -> None:
+        """After a round, or without rounds after a job or a standalone run's iteration, those units run."""
+        self.merges += 1
+        for unit in self._on_master:
+            with self.blaming(unit, "run"):
+                unit._after_merge(self.merges)
 
     @contextmanager
     def blaming(self, unit: Any, method: str) -> Iterator[None]:

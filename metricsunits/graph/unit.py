@@ -71,6 +71,7 @@ class Unit:
 
     _outbox: Outbox | None = None
     _fires_last = False
+    _is_on_master = False  # Whether it runs after each merge, and not as a part of the graph.
 
     def __init__(
         self, workflow: "Unit | None", name: str | None = None, view_group: str | None = None, **kwargs: Any
@@ -213,6 +214,15 @@ class Unit:
     def drop_slave(self, slave: Any) -> None:
         pass
 
+    def on_round_end(self, round: int) -> None:
+        """On the master of a workflow with `Rounds`, when all jobs of that round are applied."""
+
+    def _before_merging(self, step: int) -> None:
+        """For one that is on the master, when `step` merges have been made so far."""
+
+    def _after_merge(self, step: int) -> None:
+        """For one that is on the master, after merge number `step`: a round, or else a job."""
+
     def _returns_only_rows(self) -> bool:
         """Whether its hooks for a result do nothing but carry its outbox, which a cluster can do itself."""
         return False
@@ -261,6 +271,8 @@ class Unit:
     info = partialmethod(_say, logging.INFO)
     warning = partialmethod(_say, logging.WARNING)
     error = partialmethod(_say, logging.ERROR)
+    exception = partialmethod(_say, logging.ERROR, exc_info=True)
+    critical = partialmethod(_say, logging.CRITICAL)
 
 
 class Repeater(Unit):

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import heapq
 import logging
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from metricsunits.errors import GraphError, NoMoreJobs
 from metricsunits.graph.interfaces import verify
+from metricsunits.graph.outlining import outline_of
 from metricsunits.graph.scheduler import Pass
 from metricsunits.graph.session import Session
 from metricsunits.graph.unit import Unit
@@ -22,6 +25,16 @@ _log = logging.getLogger(__name__)
 
 class _NoSuchUnit(GraphError, KeyError):
     __str__ = Exception.__str__
+
+
+class _Listing:
+    """A list of a workflow's units. A subclass may still keep an attribute of its own under that name."""
+
+    def __init__(self, listing: Callable[[Any], list[Unit]]) -> None:
+        self._listing = listing
+
+    def __get__(self, workflow: Workflow | None, cls: type) -> Any:
+        return self if workflow is None else self._listing(workflow)
 
 
 class EndPoint(Unit):
@@ -80,6 +93,16 @@ class Workflow(Unit):
         from metricsunits.query.results import results_of  # It loads Arrow, which a slave never needs.
 
         return results_of(self._node.session.recording.tables())
+
+    units = _Listing(list)
+    units_in_dependency_order = _Listing(lambda workflow: workflow._ordered())
+
+    def generate_graph(self, filename: str | os.PathLike[str] | None = None) -> str:
+        """The graph with its gates, as DOT text. With `filename`, also draw it there: .svg, .png, .pdf or .dot."""
+        outline = outline_of(self)
+        if filename is not None:  # By name, since the views lie above this folder, and load Matplotlib.
+            resolve_name("metricsunits.views.plots.graph:save_graph")(outline, filename)
+        return outline.dot()
 
     def _ordered(self) -> list[Unit]:
         """The members, each after those that it is linked from. A loop is entered where it was first reached."""
@@ -164,7 +187,9 @@ class Workflow(Unit):
             return
         with lifetime(self), suppress(NoMoreJobs):
             prepare(self)
+            self._node.session.before_merging()
             run_once(self)
+            self._node.session.after_merge()
 
     def stop(self) -> None:
         """Stop each unit that has not been, and raise the first failure. Within a run, end that run first."""

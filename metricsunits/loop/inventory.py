@@ -6,9 +6,10 @@ from typing import Any
 
 from metricsunits.kernels.forms import ITEMSIZES, Unmeasurable, blamed_on
 from metricsunits.loop.frameworks import Adapter, Watched, adapter_class
-from metricsunits.loop.selection import spellings, split
+from metricsunits.loop.selection import spellings
 from metricsunits.loop.tree import Place, Tree, Unreadable
 from metricsunits.recording.arrays import Name, gap_of
+from metricsunits.recording.naming import split
 from metricsunits.store.gaps import Gap
 
 

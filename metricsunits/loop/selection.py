@@ -4,20 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from metricsunits.recording.arrays import Name
-
-ROOT_UNIT = "model"
-# Where torch.compile, FSDP and activation checkpointing keep the module that they wrap. Names leave these out.
-WRAPPERS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
-
-
-def join(path: str, key: str) -> str:
-    return f"{path}.{key}" if path else key
-
-
-def split(path: str) -> Name:
-    unit, _, attr = path.rpartition(".")
-    return unit or ROOT_UNIT, attr
+from metricsunits.recording.naming import split
 
 
 def spellings(paths: Iterable[str]) -> list[str]:

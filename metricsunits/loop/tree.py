@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 from metricsunits.errors import first_line
 from metricsunits.loop.frameworks import Adapter
-from metricsunits.loop.selection import WRAPPERS, join
-
-_PREFIXES = tuple(f"{name}." for name in ("module", *WRAPPERS))
+from metricsunits.recording.naming import bare_keys, join
 
 
 class Place(NamedTuple):
@@ -56,7 +54,7 @@ class Tree:
         elif isinstance(value, Mapping):
             self._seen.add(id(value))
             items = list(zip(value.keys(), _values_of(value), strict=True))
-            paths = _bare_keys([str(key) for key, _ in items])
+            paths = bare_keys([str(key) for key, _ in items])
             roles = [
                 "branch" if self._is_module(each) or isinstance(each, Mapping) else "array"
                 for _, each in items
@@ -107,11 +105,3 @@ def _values_of(mapping: Any) -> list[Any]:
         return list(mapping.values())
     except Exception:
         return list(map(value_of, list(mapping.keys())))
-
-
-def _bare_keys(keys: list[str]) -> list[str]:
-    """The keys of a wrapped model's `named_parameters()` or `state_dict()`, less the wrappers' prefixes."""
-    for prefix in _PREFIXES:
-        if keys and all(key.startswith(prefix) for key in keys):
-            return _bare_keys([key.removeprefix(prefix) for key in keys])
-    return keys

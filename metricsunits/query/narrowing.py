@@ -9,8 +9,9 @@ from metricsunits.errors import UsageError
 from metricsunits.query.collecting import extent, slaves_in
 from metricsunits.query.results import Results, results_of
 from metricsunits.store.gaps import GAPS
-from metricsunits.store.schemas import ROLES
+from metricsunits.store.schemas import MASTER, ROLES
 from metricsunits.store.sources import EVERYTHING, Filter
+from metricsunits.store.tables import scope_of
 from metricsunits.words import listing
 
 _TIMES = {"spans": ("start_ns", "end_ns"), "scalars": ("time_ns",), "arrays": ("time_ns",)}
@@ -40,6 +41,21 @@ def _narrowed(run: Results, who: Filter, when: Filter) -> Results:
     meanwhile = Filter({"time_ns": (min(times), max(times))}) if times else when
     view.scope = {None: who & when, "system": who & meanwhile, "tensors": who, ROLES: who, GAPS: EVERYTHING}
     return view
+
+
+def master_apart(results: Results, table: str) -> list[tuple[bool, Results]]:
+    """The master's own rows of a table, and the others; each with whether it is the master's. Either may be absent."""
+    slaves = slaves_in(results, table)
+    if MASTER not in slaves or len(slaves) == 1:
+        return [(MASTER in slaves, results)]
+
+    def view_of(run: Results, names: list[str | None]) -> Results:
+        view = results_of(run)
+        view.parts = {name: view_of(results_of(part), names) for name, part in run.parts.items()}
+        view.scope = {**run.scope, table: scope_of(run, table) & Filter(among={"slave": names})}
+        return view
+
+    return [(True, view_of(results, [MASTER])), (False, view_of(results, [*sorted(slaves - {MASTER}), None]))]
 
 
 def widened(results: Results) -> Results:

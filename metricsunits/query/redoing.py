@@ -10,7 +10,7 @@ from metricsunits.query.grouping import Numbering, groups, members
 from metricsunits.store.chunks import combine
 from metricsunits.store.gaps import GAPS
 from metricsunits.store.history import successors
-from metricsunits.store.schemas import SERIES
+from metricsunits.store.schemas import JOBS, SERIES, SLAVES
 from metricsunits.store.sources import Source
 from metricsunits.store.tables import Tables, sources_of
 from metricsunits.store.writers import Status, WriterRecord, writers_in
@@ -66,7 +66,7 @@ class Redone:
         self.columns = ["attempt", "slave", "job", "step", *self._names]
         self._series = Numbering()
         self._of_origin: dict[tuple[Any, ...], _Redoing] = {}
-        sources = sources_of(run, table) if table not in ("system", GAPS) else []
+        sources = sources_of(run, table) if table not in ("system", GAPS, SLAVES, JOBS) else []
         if len({each for source in sources for each in attempts_in(source)} - {None}) > 1:
             self._work_out(sources, writers_in(run.meta))
         self._attempts = {attempt for attempt, _ in self._of_origin}
@@ -165,9 +165,14 @@ def _redoing(writer: WriterRecord, recorded: list[_Recorded], nothing: _Redoing)
         np.concatenate([_NONE, *(part for each in recorded for part in getattr(each, name))])
         for name in ("jobs", "moments")
     )
-    if writer.resumed:
-        return _Redoing(nothing.from_step, nothing.all_jobs, jobs, _NONE)
     again, from_step = nothing.all_jobs.copy(), nothing.from_step.copy()
+    if writer.resumed:  # What its own collectors record has no job, and goes on from the snapshot's merges.
+        merges = writer.merges or 0
+        for own in recorded if writer.merges is not None else ():
+            from_step[
+                [series for series, first in own.first_steps.items() if first > merges and not own.jobs]
+            ] = merges + 1
+        return _Redoing(from_step, again, jobs, _NONE)
     for own in recorded if writer.start_step is None or not _redoes_single_steps(writer) else ():
         for series, first in own.first_steps.items():
             start = 0 if len(jobs) else first if writer.start_step is None else writer.start_step + 1

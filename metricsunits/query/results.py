@@ -21,6 +21,8 @@ class Results(Tables):
     left out read as null.
     """
 
+    workflow: Any = None  # From `metricsunits.run`: the master's workflow, as it stopped.
+
     def __init__(
         self,
         tables: Mapping[str, Any] | None = None,

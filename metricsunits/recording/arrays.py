@@ -15,6 +15,7 @@ from metricsunits.recording.recording import Recorder, Recording
 from metricsunits.recording.values import plain_value
 from metricsunits.store.gaps import Gap, Reason
 from metricsunits.store.rows import Column, Layout, Outbox, repeated_labels
+from metricsunits.store.schemas import BASELINES
 
 Name: TypeAlias = tuple[str, str]  # unit, attr
 
@@ -45,6 +46,8 @@ class ArrayRows(Layout):
                 }
         no_copy = statistics["unchanged"] == NO_COPY
         statistics |= {column: np.ma.masked_array(statistics[column], no_copy) for column in _CHANGES}
+        if self.table == BASELINES:
+            statistics = {column: each for column, each in statistics.items() if column not in _CHANGES}
         return {
             "step": np.repeat(steps, rows),
             "unit": repeated_labels(names, itemgetter(0), kept),
@@ -172,6 +175,27 @@ class ArrayRecorder(Recorder):
             # A loss scaler that has backed off to 0 leaves nothing to unscale.
             factor = 1.0 if scale is None else 1 / (plain_value(scale) or 1)
             self.outbox.queue(ROWS).append((step, self.recording.clock.now_ns(), names, *measured, factor))
+
+    def record_baselines(self, step: int, names: tuple[Name, ...], values: Sequence[Any]) -> None:
+        """After `measure` with the same arguments: the rows of its first sights, in the table `baselines`.
+
+        Measuring again gives them, and leaves the copies as they are.
+        """
+        shapes = (
+            getattr(value, "shape", ())
+            for name, value in zip(names, values, strict=True)
+            if name in self.rowless
+        )
+        if not self.rowless or all(shape is None or 0 in shape for shape in shapes):
+            return
+        measured = self._measure(False, names, values, True, [])
+        if isinstance(measured, Measured):
+            records = np.frombuffer(measured.records, STATISTICS).copy()
+            records["size"][[name not in self.rowless for name in names]] = 0
+            if (first := Measured.of(records)).rows:
+                self.outbox.queue(ArrayRows(BASELINES)).append(
+                    (step, self.recording.clock.now_ns(), names, *first, 1.0)
+                )
 
     def prepare(self, values: Iterable[Any]) -> None:
         """Load the kernels for the ndarrays among `values`, without reading them."""

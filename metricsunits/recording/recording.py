@@ -41,6 +41,9 @@ class Recording:
         self.guard = Guard(lambda: self.step)
         self.phases = Phases()
         self.writes_pickle = True
+        self.further_progress: Callable[[], Mapping[str, Any]] = (
+            dict  # For the heartbeat; called from its thread.
+        )
         self.is_abandoned = False  # The script has let go of it, and it is about to be closed.
         self._own_outboxes: dict[str, Outbox] = {}
         self._other_outboxes = other_outboxes
@@ -85,7 +88,9 @@ class Recording:
 
         journal = Journal(folder, wish or Wish(self.slave), facts or {}, manifest or {}, self.guard.gaps)
         self.slave = journal.record["name"]
-        self.writer = Writer(journal, self.outboxes, self.clock, lambda: self.closed_step)
+        self.writer = Writer(
+            journal, self.outboxes, self.clock, lambda: {"step": self.closed_step, **self.further_progress()}
+        )
 
     def finish(self, error: BaseException | None = None, *, pickle: bool = True) -> None:
         """End the recording, cleanly or with `error`."""

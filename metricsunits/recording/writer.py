@@ -56,10 +56,10 @@ class Writer:
         journal: Journal,
         outboxes: Callable[[], Mapping[str, Outbox]],
         clock: Clock,
-        closed_step: Callable[[], int | None],
+        state: Callable[[], Mapping[str, Any]],
     ) -> None:
         self.journal = journal
-        self._closed_step, self._progress = closed_step, Progress()
+        self._state, self._progress = state, Progress()
         self._outboxes, self._clock = outboxes, clock
         self._pid: int | None = os.getpid()
         self._lock = threading.RLock()
@@ -92,7 +92,7 @@ class Writer:
 
     def _write(self) -> dict[str, Any]:
         """Returns how far the rows have got. All that happened before its `clock_ns` is among them."""
-        now, closed = self._clock.now_ns(), self._closed_step()
+        now, state = self._clock.now_ns(), self._state()
         self.journal.find_folder()
         for collector, outbox in self._outboxes().items():
             for layout, groups in outbox.groups(self.journal.record["name"], remove=True).items():
@@ -103,8 +103,8 @@ class Writer:
                         self._progress.take_in(layout.table, columns)
                     except Exception as error:  # Nothing of ours may stop the run, or the other tables.
                         self.journal.lose(rows, error, layout.table)
-        step = self._progress.step if closed is None else closed
-        return {"clock_ns": now, "step": step, "last": self._progress.last}
+        step = self._progress.step if state["step"] is None else state["step"]
+        return {**state, "clock_ns": now, "step": step, "last": self._progress.last}
 
     def close(self, ending: Ending, *, pickle: bool = True) -> None:
         """Write the last rows, the stop record and the results pickle. Later calls do nothing."""

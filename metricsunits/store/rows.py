@@ -86,6 +86,8 @@ class Outbox:
     With no journal and no master nothing empties it, and it is where the rows live.
     """
 
+    owner: str | None = None  # Whose its own entries are, if not this process's.
+
     def __init__(self) -> None:
         self._own: dict[Layout, deque[Any]] = {}
         self._received: dict[Layout, deque[Group]] = {}
@@ -121,5 +123,5 @@ class Outbox:
         found = {layout: read(queue) for layout, queue in list(self._received.items()) if queue}
         for layout, queue in list(self._own.items()):
             if queue:
-                found.setdefault(layout, []).append(Group(own_name, None, read(queue)))
+                found.setdefault(layout, []).append(Group(self.owner or own_name, None, read(queue)))
         return found

@@ -24,7 +24,7 @@ STANDARD: dict[str, dict[str, type]] = {
 
 # The columns that, with `slave`, tell one series of a table from another.
 SERIES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("arrays", "tensors", "roles"), ("unit", "attr")),
+    **dict.fromkeys(("arrays", "baselines", "tensors", "roles"), ("unit", "attr")),
     **dict.fromkeys(("scalars", "spans"), ("name",)),
     "system": ("node", "dimension", "name", "type"),
 }
@@ -35,12 +35,28 @@ ROW, COLLECTOR = "_row", "_collector"
 RUN = "run"
 # The table that says which array is a weight, a gradient, an output or a buffer.
 ROLES = "roles"
+# The master's name as a slave, its own tables, and that of the arrays' first sights.
+MASTER, SLAVES, JOBS, METRICS, BASELINES = "master", "slaves", "jobs", "metrics", "baselines"
 # The kind of the spans of `run.phase`, and that of the waits for a batch within one.
 PHASE, PHASE_WAIT = "phase", "phase wait"
 # Spans that were still running at some flush. Readers see those that never ended, as part of `spans`.
 OPEN_SPANS = "spans.open"
 # The name of the spans in which a slave waits for its next job.
 MASTER_WAIT = "waiting for master"
+
+
+class SlaveEvent(StrEnum):
+    JOINED = "joined"
+    LEFT = "left"
+    LOST = "lost"
+    FAILED = "failed"
+
+
+class JobOutcome(StrEnum):
+    APPLIED = "applied"
+    LOST = "lost"
+    FAILED = "failed"
+    GIVEN_UP = "given up"  # Its slave left, or the run ended.
 
 
 class Role(StrEnum):

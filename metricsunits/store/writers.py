@@ -60,6 +60,7 @@ class WriterRecord:
     name: str | None = None
     joined: bool = False  # It only added to the run, beside other writers.
     resumed: bool = False
+    merges: int | None = None  # The rounds, or else the jobs, that a resumed master had behind it.
     host: str | None = None
     rank: int | None = None
     world_size: int | None = None
@@ -68,6 +69,8 @@ class WriterRecord:
     step: int | None = None  # The last that it closed.
     last: dict | None = None  # The last value of each scalar.
     alive: bool | None = None  # For one with no stop record, where that can be known.
+    at_work: list | None = None  # A master's jobs that were out,
+    total_jobs: int | None = None  # and how many there are in all.
     beat_ns: int | None = None  # Its last heartbeat,
     clock_ns: int | None = None  # and the same moment by the clock of its rows.
     started_ns: int | None = None

@@ -1,6 +1,5 @@
 """`run`, `master`, `slave` and `keygen`."""
 
-import json
 import logging
 import os
 import signal
@@ -12,19 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from metricsunits.cli.commands import app
-from metricsunits.cli.common import NoPickle, Texts, repeated_option
+from metricsunits.cli.common import NoPickle, Set, Texts, WorkflowFile, parameters, repeated_option
 from metricsunits.cluster.protocol import Settings
-from metricsunits.errors import UsageError, first_line
+from metricsunits.errors import first_line
 from metricsunits.views.text import printable
 
-File = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A Python file that defines create_workflow(**params).")
-]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.  [default: runs/<date-time>]")]
-Set = Annotated[
-    Texts,
-    typer.Option("--set", metavar="NAME=VALUE", help="A parameter of create_workflow: JSON, or else text."),
-]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on from the last snapshot in --out.")]
 JobTimeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Drop a slave whose job takes longer.")
@@ -36,19 +28,6 @@ SnapshotInterval = Annotated[float, typer.Option(metavar="SECONDS", help="The ti
 Name = Annotated[str | None, typer.Option(metavar="TEXT", help="The run's name.  [default: its folder's]")]
 Tags = Annotated[Texts, repeated_option("--tag", "TEXT", "A tag to find the run by")]
 KeyFile = Annotated[Path, typer.Option("--key", metavar="KEY", help="The file that keygen wrote.")]
-
-
-def _parameters(assignments: Texts) -> dict[str, Any]:
-    params = {}
-    for assignment in assignments or ():
-        name, equals, text = assignment.partition("=")
-        if not (equals and name.strip()):
-            raise UsageError(f"--set takes NAME=VALUE, not {assignment!r}")
-        try:
-            params[name.strip()] = json.loads(text)
-        except (ValueError, RecursionError):
-            params[name.strip()] = text
-    return params
 
 
 def _on_sigterm(handler: Callable[[int, Any], object]) -> None:
@@ -86,7 +65,7 @@ def _execute(
     manifest = Manifest.of("run", name, None, tags)
     plan = Plan(
         WorkflowSource.of(file),
-        _parameters(assignments),
+        parameters(assignments),
         out or default_folder,
         resume,
         settings,
@@ -115,7 +94,7 @@ def _execute(
 
 @app.command()
 def run(
-    file: File,
+    file: WorkflowFile,
     slaves: Annotated[int, typer.Option(metavar="N", help="Run the jobs on N local processes.")] = 0,
     dask: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on Dask's workers.")
@@ -149,7 +128,7 @@ def run(
 
 @app.command()
 def master(
-    file: File,
+    file: WorkflowFile,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where slaves connect; port 0 picks one.")],
     key: KeyFile,
     out: Out = None,
@@ -174,7 +153,7 @@ def master(
 
 @app.command()
 def slave(
-    file: File,
+    file: WorkflowFile,
     address: Annotated[str, typer.Option("--master", metavar="HOST:PORT", help="Where the master listens.")],
     key: KeyFile,
     patience: Annotated[

@@ -4,10 +4,20 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from metricsunits.cluster.logic.logbook import Logbook
 from metricsunits.cluster.protocol import MAX_BODY_BYTES, Slave
 from metricsunits.cluster.shipping.codec import Codec
 from metricsunits.errors import GraphError, NoMoreJobs, RunError, UnitError, describe
-from metricsunits.graph.inspection import count_jobs, outbox_of, returns_only_rows
+from metricsunits.graph.inspection import (
+    begin_next_round,
+    count_jobs,
+    is_round_applied,
+    outbox_of,
+    returns_only_rows,
+    rounds_ended,
+    rounds_in,
+)
+from metricsunits.graph.interfaces import takes_slave
 from metricsunits.graph.job_queue import JobQueue
 from metricsunits.graph.unit import Unit
 from metricsunits.graph.workflow import walk
@@ -41,6 +51,13 @@ class Hooks:
         self._collectors = [(unit.name, outbox) for unit in self._units if (outbox := outbox_of(unit))]
         self._callers: dict[tuple[str, bool], list[Unit]] = {}
         self._empty_jobs = 0
+        self._rounds = rounds_in(self._session)
+        self._without_slave = {
+            (id(unit), hook)
+            for unit in self._units
+            for hook in ("generate_data_for_slave", "apply_data_from_slave", "drop_slave")
+            if not takes_slave(getattr(unit, hook), hook)
+        }
 
     def _taking_part(self, hook: str, job: int | None) -> list[Unit]:
         key = (hook, job is None)
@@ -52,7 +69,12 @@ class Hooks:
         return self._callers[key]
 
     def _call(self, unit: Unit, hook: str, *arguments: Any, slave: Slave | None = None) -> Any:
+        if self._without_slave and (id(unit), hook) in self._without_slave:
+            arguments = arguments[:-1]
         try:
+            if self._session.master_span and self._recording.role == "master":
+                with self._session.master_span(f"{unit.name}.{hook}", "unit"):
+                    return getattr(unit, hook)(*arguments)
             return getattr(unit, hook)(*arguments)
         except Exception as error:
             if isinstance(error, NoMoreJobs) and hook == "generate_data_for_slave":
@@ -98,6 +120,28 @@ class Hooks:
         if not self._taking_part("generate_data_for_slave", 0):
             raise GraphError(_NO_WORK)
 
+    def begin(self, jobs_applied: int) -> Logbook:
+        """Before the first job of this attempt."""
+        self._recording.job = None
+        self._session.before_merging(rounds_ended(self._rounds) if self._rounds else jobs_applied)
+        return Logbook(self._recording, self.total_jobs())
+
+    @property
+    def round(self) -> int | None:
+        return self._rounds.round if self._rounds else None
+
+    def job_applied(self) -> None:
+        """If that was a round's last, each unit is told, the collectors last. Then those on the master run."""
+        self._recording.job = None
+        if self._rounds and not is_round_applied(self._rounds):
+            return
+        for unit in sorted(self._units, key=lambda unit: outbox_of(unit) is not None) if self._rounds else ():
+            if _overrides(unit, "on_round_end"):
+                self._call(unit, "on_round_end", self.round)
+        self._session.after_merge()
+        if self._rounds:
+            begin_next_round(self._rounds)
+
     def total_jobs(self) -> int | None:
         return min((count for count in map(count_jobs, self._queues) if count is not None), default=None)
 
@@ -134,7 +178,7 @@ class Hooks:
 
     def drop(self, slave: Slave, job: int | None) -> None:
         self._recording.job = job
-        for unit in self._units:
+        for unit in (each for each in self._units if _overrides(each, "drop_slave")):
             self._call(unit, "drop_slave", slave, slave=slave)
 
     # On a slave

@@ -15,6 +15,7 @@ from metricsunits.cluster.logic.peers import Close, Peer, Send, State
 from metricsunits.cluster.logic.retry_policy import RetryPolicy
 from metricsunits.cluster.protocol import BEAT_SECONDS, Message, Settings, Slave, mismatch, versions
 from metricsunits.errors import MetricsUnitsError, NoMoreJobs, RunError, UnitError
+from metricsunits.store.schemas import JobOutcome, SlaveEvent
 
 _log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Master:
         self._ticked = self._progressed = clock()
         self._deadline = math.inf
         self._instructions: list[Send | Close] = []
+        self._logbook = hooks.begin(ledger.applied)
 
     @property
     def finished(self) -> bool:
@@ -117,6 +119,8 @@ class Master:
         self._instructions.append(Send(peer.key, Message(kind, info, body)))
 
     def _remove(self, peer: Peer, *, orderly: bool) -> None:
+        if peer.slave.id:
+            self._logbook.note(peer.slave, *peer.farewell)
         del self._peers[peer.key]
         self._idle.pop(peer.key, None)
         self._instructions.append(Close(peer.key, orderly))
@@ -164,6 +168,7 @@ class Master:
         peer.slave = Slave(self.ledger.new_slave_id(), str(info.get("host")), info.get("pid", 0))
         peer.name = f"{peer.slave.id} ({peer.slave.host}, pid {peer.slave.pid})"
         peer.state = State.BUILDING
+        self._logbook.note(peer.slave, SlaveEvent.JOINED)
         timeout = self.settings.heartbeat_timeout
         self._send(peer, "welcome", self._setup, id=peer.slave.id, timeout=timeout, **versions())
 
@@ -179,12 +184,15 @@ class Master:
             self._outstanding -= 1
             self._retry_policy.job_done(peer.job)
             self.ledger.applied += 1
+            self._logbook.job_ended(peer.slave, JobOutcome.APPLIED)
+            self._hooks.job_applied()
         peer.state, peer.job = State.IDLE, None
         self._idle[peer.key] = peer
         self._progressed = self._clock()
 
     def _fail(self, peer: Peer, message: Message) -> None:
         text = str(message.info.get("error"))
+        peer.farewell = SlaveEvent.FAILED, text.partition("\n")[0][:400]
         if message.kind == "refused":
             text = f"refused {peer.name}: {text}"
         if peer.state in (State.IDLE, State.BUSY) or self._starts_slaves:
@@ -211,6 +219,8 @@ class Master:
             self._hooks.drop(peer.slave, peer.job)
 
     def _lose(self, peer: Peer, reason: str, *, orderly: bool = False) -> None:
+        if not (orderly or self.ending):
+            peer.farewell = SlaveEvent.LOST, reason
         self._forget(peer, orderly=orderly)
         if self.ending:
             return
@@ -270,6 +280,7 @@ class Master:
                 self._exhausted = True
                 break
             self.ledger.issue()
+            self._logbook.handed_out(peer.slave, job, self._hooks.round)
             self._outstanding += 1
             del self._idle[peer.key]
             peer.state, peer.job, peer.since = State.BUSY, job, self._clock()

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from metricsunits.cluster.protocol import Message, Slave
+from metricsunits.store.schemas import SlaveEvent
 
 _NOBODY = Slave("", "", 0)
 
@@ -37,6 +38,7 @@ class Peer:
     job: int | None = None
     since: float = 0.0
     silence: float = 0.0
+    farewell: tuple[SlaveEvent, str | None] = SlaveEvent.LEFT, None  # How it goes, and why.
 
     @property
     def joined(self) -> bool:

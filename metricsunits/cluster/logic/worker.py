@@ -48,6 +48,11 @@ class Worker:
         self._lifetime = ExitStack()
         self._streaming = threading.Lock()
 
+    def adopt(self, codec: Codec, params: bytes = b"") -> None:
+        """Work with this workflow, which was built from the pickled `params`."""
+        self._codec, self._params = codec, params
+        self._lifetime.enter_context(lifetime(codec.workflow))
+
     def hello(self, token: str) -> Message:
         self._joined = False
         info = {**versions(), "host": socket.gethostname(), "pid": os.getpid(), "token": token}
@@ -106,10 +111,10 @@ class Worker:
         if self._codec is None:
             source = setup.source or self._source
             assert source is not None
-            self._codec, self._params = setup.build(source), setup.params
-            self._lifetime.enter_context(lifetime(self._codec.workflow))
+            self.adopt(setup.build(source), setup.params)
         elif setup.params != self._params and repr(setup.parameters()) != repr(pickle.loads(self._params)):
             raise Refused("this slave was built for an earlier master, whose parameters were different")
+        assert self._codec is not None
         workflow = self._codec.workflow
         self._codec.session.recording.role, self._codec.session.recording.slave = "slave", info["id"]
         if self._hooks is None:

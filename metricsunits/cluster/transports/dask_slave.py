@@ -4,6 +4,7 @@ The calls are coroutines, so Dask runs them on the worker's event loop and they 
 """
 
 import asyncio
+import logging
 import queue
 import threading
 import time
@@ -74,7 +75,14 @@ _slaves: dict[tuple[str, str], _Slave] = {}
 _mailboxes: dict[str, _Mailbox] = {}
 
 
+def _is_not_our_call(record: logging.LogRecord) -> bool:
+    """A worker logs each function that a client runs on it, and ours come several times a second."""
+    ours = [(each.__name__,) for each in (open_mailbox, read_clock, deliver, fetch, end_run)]
+    return "out-of-band" not in str(record.msg) or record.args not in ours
+
+
 async def open_mailbox(run: str, name: str, timeout: float, dask_worker: Any) -> None:
+    logging.getLogger("distributed.worker").addFilter(_is_not_our_call)
     key = (run, dask_worker.address)
     if key not in _slaves:
         _slaves[key] = _Slave(key, timeout)

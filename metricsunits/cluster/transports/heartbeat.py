@@ -29,7 +29,8 @@ class HeartbeatProcess:
         os.set_blocking(self._pipe, False)
         command = [sys.executable, "-P", "-m", __name__, host, str(port), str(key), str(os.getpid())]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-        self._process = subprocess.Popen(command, stdin=theirs, env=environment)
+        # In a group of its own, so that Ctrl-C, which is for the slave, cannot hit it while it starts.
+        self._process = subprocess.Popen(command, stdin=theirs, env=environment, process_group=0)
         os.close(theirs)
 
     def __enter__(self) -> Self:

@@ -16,7 +16,7 @@ from metricsunits.words import natural
 
 ORDER = 10
 IS_CHEAP = True
-READS = ("arrays", "scalars")
+READS = ("arrays", "baselines", "scalars")
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class _Hit(NamedTuple):
 
 
 def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
-    tracks = [*evidence.arrays, *evidence.scalars]
+    tracks = [*evidence.baselines, *evidence.arrays, *evidence.scalars]
     if not tracks:
         raise NotChecked("no arrays or scalars were recorded")
     hits = _unexcused(evidence, [*_bad_arrays(evidence), *_bad_scalars(evidence)], limits)
@@ -113,7 +113,14 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
 
 
 def _bad_arrays(evidence: Evidence) -> Iterator[_Hit]:
-    return filter(None, of_each(evidence.arrays, lambda track: _bad_rows(evidence, track)).values())
+    return filter(
+        None,
+        (
+            hit
+            for table in (evidence.baselines, evidence.arrays)
+            for hit in of_each(table, lambda track: _bad_rows(evidence, track)).values()
+        ),
+    )
 
 
 def _bad_rows(evidence: Evidence, track: Track) -> _Hit | None:

@@ -1,6 +1,7 @@
 """The words for findings about time, memory and machines."""
 
 from metricsunits.diagnosis.rules import idle_node, loader_starved, memory_growth
+from metricsunits.diagnosis.rules.lost_slave import LostSlaves
 from metricsunits.diagnosis.rules.straggler import Cause, Rotating, SlowRank, Straggler
 from metricsunits.diagnosis.wording.phrases import at, on, times, words
 from metricsunits.words import count, duration, listing
@@ -71,3 +72,21 @@ def _idle(found: idle_node.Idle) -> tuple[str, str]:
         f"{found.dimension[:3]}s in use, against {found.others:.0f}%",
         "Check that its process is alive and has joined, that it gets work, and that it uses its device.",
     )
+
+
+@words.register
+def _lost_slaves(found: LostSlaves) -> tuple[str, str]:
+    why = f" ({found.reason})" if found.reason else ""
+    if found.deadly_job is not None:
+        head = f"Job {found.deadly_job} killed or hung {count(found.victims, 'slave')}{why}"
+        advice = "Run that job's item by itself: it may need more memory or time than the others, or crash a library."
+    elif len(found.slaves) == 1:
+        head = f"{found.slaves[0]} on {found.hosts[0]} was lost{at(found.place, 'in')}{why}"
+        advice = "Nothing, unless it happens again; metricsunits status lists every slave."
+    else:
+        first = f"the first{at(found.place, 'in')}{why}"
+        head = f"{len(found.slaves):,} slaves were lost on {listing(found.hosts)}, {first}"
+        advice = "Look on those hosts for out-of-memory kills, preemption or a failing network."
+    if found.not_redone:
+        return f"{head}; not done again so far: job {listing(map(str, found.not_redone))}", advice
+    return head + "; the work was done again" * bool(found.jobs), advice

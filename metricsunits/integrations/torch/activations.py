@@ -8,8 +8,9 @@ import torch
 
 from metricsunits.integrations.torch.placement import local_part
 from metricsunits.kernels.forms import Unmeasurable, check_spread
-from metricsunits.loop.selection import ROOT_UNIT, Selection, spellings
+from metricsunits.loop.selection import Selection, spellings
 from metricsunits.recording.arrays import ArrayRecorder, gap_of
+from metricsunits.recording.naming import ROOT_UNIT
 from metricsunits.recording.recording import Recording
 from metricsunits.store.gaps import Gap, Reason
 from metricsunits.store.schemas import Role

@@ -1,7 +1,6 @@
 """`TorchAdapter`: modules and tensors as `watch` sees them, and the hooks of one training."""
 
 from collections.abc import Sequence
-from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -13,8 +12,8 @@ from metricsunits.integrations.torch.optimizers import Optimizers
 from metricsunits.integrations.torch.placement import Placements, is_distributed, is_fsdp2, local_part
 from metricsunits.kernels.forms import Unmeasurable, check_spread
 from metricsunits.loop.frameworks import Adapter, Description, Members, Watched
-from metricsunits.loop.selection import WRAPPERS, join
 from metricsunits.recording.arrays import Name
+from metricsunits.recording.naming import child_path, join
 
 
 class TorchAdapter(Adapter):
@@ -39,7 +38,7 @@ class TorchAdapter(Adapter):
         return [
             Members("parameter", parameters, [join(path, key) for key, _ in parameters.items()]),
             Members("buffer", buffers, [join(path, key) for key, _ in buffers.items()]),
-            Members("branch", children, [_child_path(path, module, key) for key, _ in children.items()]),
+            Members("branch", children, [child_path(path, module, key) for key, _ in children.items()]),
         ]
 
     def class_name(self, module: Any) -> str:
@@ -119,16 +118,3 @@ class TorchAdapter(Adapter):
             self._optimizers.detach()
         # The parts refer back to this object, so they would keep the model until a collection.
         del self._optimizers, self._gradients, self._placements
-
-
-def _child_path(path: str, parent: Any, key: str) -> str:
-    """A wrapper adds nothing to the names. A `module` with siblings is a layer that the user so named."""
-    if key in WRAPPERS:
-        return path
-    if key == "module" and len(parent._modules) == 1 and (child := parent._modules[key]) is not None:
-        own, inner = (
-            {name for name, _ in chain(m._parameters.items(), m._buffers.items())} for m in (parent, child)
-        )
-        if not own & inner:
-            return path
-    return join(path, key)

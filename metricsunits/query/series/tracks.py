@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from metricsunits.progress import counted
+from metricsunits.query.attempts import current
 from metricsunits.query.meanings import declared_roles, guessed_role
 from metricsunits.query.redoing import attempts_in
 from metricsunits.query.series.bands import STEP_BITS, Axis, Band, Cache
 from metricsunits.query.series.catalog import Catalog
 from metricsunits.query.series.columns import is_constant
-from metricsunits.store.schemas import ROW, Role
+from metricsunits.store.schemas import JOBS, MASTER, ROW, JobOutcome, Role
+from metricsunits.store.sources import Filter
 from metricsunits.store.tables import Tables, sources_of
 
 # Rows that are not sealed must all be decoded to find some series, so there bands are wider.
@@ -51,6 +53,17 @@ class Tracks:
     @cached_property
     def has_jobs(self) -> bool:
         return any(piece.columns["job"].has_any for piece in self.catalog.scan(["job"]))
+
+    @cached_property
+    def applied_jobs(self) -> tuple[np.ndarray, np.ndarray]:
+        """When each job was applied, in order, and the highest job so far."""
+        rows = current(
+            self._results, JOBS, ["end_ns", "job"], Filter(among={"outcome": [JobOutcome.APPLIED.value]})
+        )
+        if rows["end_ns"].type != "int64":
+            return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        rows = rows.drop_null().sort_by("end_ns")
+        return rows["end_ns"].to_numpy(), np.maximum.accumulate(rows["job"].to_numpy())
 
     def __iter__(self) -> Iterator[Track]:
         return iter(self._tracks.values())
@@ -150,6 +163,10 @@ class Track:
     @property
     def when(self) -> np.ndarray:
         """Numbers that order the rows of all slaves: by job where there are jobs, then by step."""
+        if self.slave == MASTER and self.job[0] < 0 and len((applied := self.table.applied_jobs)[0]):
+            # After all steps of the jobs that were applied by then.
+            jobs = np.append(-1, applied[1])[np.searchsorted(applied[0], self["time_ns"], "right")]
+            return (jobs << STEP_BITS) + (1 << STEP_BITS - 1) + self.step
         return (self.job << STEP_BITS) + self.step if self.table.has_jobs else self.step
 
     @property

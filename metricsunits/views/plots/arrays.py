@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from itertools import chain, compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,6 +19,7 @@ from metricsunits.analysis.arrays.trends import most_notable
 from metricsunits.errors import UsageError
 from metricsunits.query.results import Results, require_results
 from metricsunits.query.series.catalog import Catalog
+from metricsunits.store.schemas import MASTER
 from metricsunits.views.colours import BROKEN, SLAVES
 from metricsunits.views.plots.figure import label, new_figure
 from metricsunits.words import natural
@@ -53,19 +55,44 @@ def arrays(
     if not 1 <= most <= _MOST_ROWS:
         raise UsageError(f"a picture holds 1 to {_MOST_ROWS} arrays, not {most}; the report holds more")
     asked = list(dict.fromkeys([statistics] if isinstance(statistics, str) else statistics or []))
-    columns = [(statistic,) for statistic in asked] or _USUAL
-    curves = _chosen(results, list(chain(*columns)), arrays, slaves)
+    columns: list[tuple[str, ...]] = [(statistic,) for statistic in asked] or _USUAL
+    sets = _chosen(results, list(chain(*columns)), arrays, slaves)
+    plans = [
+        _plan(curves, columns, bool(asked) and len(sets) == 1, max(most // len(sets), 1)) for curves in sets
+    ]
+    plans = [plan for plan in plans if plan.points] or [_plan(sets[0], columns, True, most)]
+    heights = [1.2 + 1.45 * len(plan.shown) for plan in plans]
+    figure = new_figure(max(8, 4.6 * max(len(plan.points) for plan in plans)), sum(heights))
+    parts: Any = figure.subfigures(len(plans), height_ratios=heights) if plans[1:] else [figure]
+    for part, plan in zip(parts, plans, strict=True):
+        _draw_set(part, figure.get_figwidth(), plan)
+    return figure
+
+
+class _Plan(NamedTuple):
+    curves: Curves
+    points: list[
+        tuple[list[str | None], np.ndarray, np.ndarray]
+    ]  # For each column, as `first_of` gives them.
+    shown: list[int]
+
+
+def _plan(curves: Curves, columns: list[tuple[str, ...]], needs_all: bool, most: int) -> _Plan:
     found = {column: curves.first_of(column) for column in columns}
     points = [each for each in found.values() if len(each[1])]
-    if len(points) < (len(asked) or 1):
+    if needs_all and len(points) < len(columns):
         absent = " or ".join(column[0] for column, (_, rows, _) in found.items() if not len(rows))
         raise UsageError(f"these arrays have no values of {absent}; choose another statistic")
-    shown = most_notable(curves, list(chain(*columns)), most)
+    return _Plan(curves, points, most_notable(curves, list(chain(*columns)), most))
+
+
+def _draw_set(figure: Any, width: float, plan: _Plan) -> None:
+    """The master's curves, or the slaves', on an axis of their own."""
+    curves, points, shown = plan
     pooled = len(curves.slaves) > len(SLAVES)
     names = [f"all {len(curves.slaves):,} slaves"] if pooled else curves.slaves
     buckets = Buckets.over(curves.position, min(_BUCKETS, curves.most_buckets))
 
-    figure = new_figure(max(8, 4.6 * len(points)), 1.2 + 1.45 * len(shown))
     panels = figure.subplots(len(shown), len(points), sharex=True, squeeze=False)
     row_of = np.full(len(curves.names), -1)
     row_of[shown] = range(len(shown))
@@ -101,13 +128,12 @@ def arrays(
     handles = [Line2D([], [], color=colour) for colour in SLAVES[: len(names)]]
     handles += [Line2D([], [], color=BROKEN, marker=_MARKS[mark][0], linestyle="") for mark in sorted(marks)]
     texts = [*(label(name, 22) for name in names), *sorted(marks)]
-    if len(curves.slaves) > 1 or marks:
-        across = int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, texts))))
+    if len(curves.slaves) > 1 or marks or curves.slaves == [MASTER]:
+        across = int(width / (0.7 + 0.08 * max(map(len, texts))))
         figure.legend(handles, texts, loc="outside upper center", ncols=across, frameon=False, fontsize=9)
-    return figure
 
 
-def _chosen(results: Results, statistics: list[str], arrays: _Choice, slaves: _Choice) -> Curves:
+def _chosen(results: Results, statistics: list[str], arrays: _Choice, slaves: _Choice) -> list[Curves]:
     check_statistics(statistics)
     catalog = Catalog.of(results, "arrays")
     keys = [catalog.distinct_keys[number] for number in catalog.as_recorded]
@@ -127,7 +153,15 @@ def _chosen(results: Results, statistics: list[str], arrays: _Choice, slaves: _C
     if not series:
         raise UsageError("those slaves recorded none of those arrays")
     detail = Detail(_BUCKETS, most_slaves=len(SLAVES))
-    return array_curves(results, statistics, detail, series if len(series) < len(keys) else None)
+    sets = (
+        [each for each in series if (catalog.keys[each][0] == MASTER) == is_master]
+        for is_master in (True, False)
+    )
+    return [
+        array_curves(results, statistics, detail, own if len(own) < len(keys) else None)
+        for own in sets
+        if own
+    ]
 
 
 def _draw(axes: Axes, x: np.ndarray, y: np.ndarray, slave: np.ndarray) -> set[str]:

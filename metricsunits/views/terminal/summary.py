@@ -17,6 +17,7 @@ from metricsunits.analysis.summary import summary
 from metricsunits.diagnosis.diagnose import at_a_glance, diagnose
 from metricsunits.query.results import Results, runs_in
 from metricsunits.store.history import counting
+from metricsunits.store.schemas import MASTER
 from metricsunits.store.tables import stored_rows
 from metricsunits.store.writers import Status, writers_in
 from metricsunits.views.terminal.findings import gap_lines, print_findings
@@ -43,12 +44,22 @@ def print_summary(
     figures = summary(results, arrays=arrays)
     for line in _head(figures, state(results)):
         out.print(line)
-    for statistic in LEADING:
-        rows = [each for each in figures["arrays"] if (each["statistic"] or LEADING[-1]) == statistic]
-        _table(out, f"Arrays by {statistic} ({MEANINGS[statistic]})", rows, ("size", "last", "highest"), most)
-    for axis in dict.fromkeys(each["axis"] for each in figures["scalars"]):
-        rows = [each for each in figures["scalars"] if each["axis"] == axis]
-        _table(out, "Scalars", rows, ("last", "lowest", "highest"), most)
+    for on, where in ((MASTER, " on the master"), (None, "")):
+        own, scalars = (
+            [each for each in figures[key] if each.get("on") == on] for key in ("arrays", "scalars")
+        )
+        for statistic in LEADING:
+            rows = [each for each in own if (each["statistic"] or LEADING[-1]) == statistic]
+            _table(
+                out,
+                f"Arrays{where} by {statistic} ({MEANINGS[statistic]})",
+                rows,
+                ("size", "last", "highest"),
+                most,
+            )
+        for axis in dict.fromkeys(each["axis"] for each in scalars):
+            rows = [each for each in scalars if each["axis"] == axis]
+            _table(out, f"Scalars{where}", rows, ("last", "lowest", "highest"), most)
     out.print()
     is_long = sum(figures["rows"].values()) > _MOST_ROWS_FOR_ALL_RULES
     diagnosis, left_out = at_a_glance(results) if is_long else (diagnose(results), [])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from metricsunits.analysis.arrays.curves import Curves
+from metricsunits.store.schemas import MASTER
 
 _Finding = Mapping[str, Any]
 
@@ -23,6 +24,8 @@ _SECTIONS = {
 def name_in(curves: Curves, finding: _Finding) -> int | None:
     """The place in `curves.names` of the array or scalar that a finding is about."""
     unit, attr = finding["unit"], finding["attr"]
+    if finding["slave"] and (curves.slaves == [MASTER]) != (finding["slave"] == MASTER):
+        return None
     if "name" in curves.keys[0]:
         name = finding["figures"].get("name")
         return curves.names.index(name) if name in curves.names else None

@@ -20,13 +20,14 @@ from metricsunits.analysis.arrays.statistics import check_statistics
 from metricsunits.analysis.summary import facts
 from metricsunits.diagnosis.diagnose import diagnose
 from metricsunits.errors import UsageError
+from metricsunits.query.narrowing import master_apart
 from metricsunits.query.results import Results, require_results
 from metricsunits.store.atomic import atomic_write, check_writable
 from metricsunits.views import colours
 from metricsunits.views.terminal import summary
 from metricsunits.views.terminal.findings import gap_lines
 from metricsunits.views.text import printable
-from metricsunits.views.web import evidence, timing
+from metricsunits.views.web import evidence, metrics, timing
 from metricsunits.views.web.packing import MOST_BUCKETS, MOST_LINES, compressed, pack
 from metricsunits.words import count, duration, listing, natural
 
@@ -119,9 +120,9 @@ def _contents(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the page's scripts need, and the sections that have data, in order."""
     detail = Detail(MOST_BUCKETS, MOST_LINES)
-    candidates = {
-        "arrays": lambda: [array_curves(results, statistics, detail)],
-        "scalars": lambda: scalar_curves(results, detail),
+    gather = {
+        "arrays": lambda rows: [array_curves(rows, statistics, detail)],
+        "scalars": lambda rows: scalar_curves(rows, detail),
     }
     # These come first, so that what they read is freed before the curves are held.
     data: dict[str, Any] = {"timeline": timing.timeline(results, findings), "system": timing.system(results)}
@@ -129,17 +130,23 @@ def _contents(
     gc.collect()
     data |= {"arrays": [], "scalars": []}
     held: dict[str, list[tuple[Curves, list[int]]]] = {"arrays": [], "scalars": []}
-    for section, gather in candidates.items():
-        sets = gather()
-        for curves in (each for each in sets if each.names):
+    for section, curves_of in gather.items():
+        sets = [
+            (is_master, each)
+            for is_master, rows in master_apart(results, section)
+            for each in curves_of(rows)
+            if each.names
+        ]
+        for is_master, curves in sets:
             needed = [name for each in findings if (name := evidence.name_in(curves, each)) is not None]
             wanted = statistics if section == "arrays" else ["value"]
             packed, shown = pack(curves, wanted, _BUDGETS[section] // len(sets), needed)
+            packed["names"] = [name + " (master)" * is_master for name in packed["names"]]
             if packed["statistics"]:
                 data[section].append(packed)
                 held[section].append((curves, shown))
-    everything = {**data, "latency": operations}
-    order = ("arrays", "scalars", "timeline", "latency", "system")
+    everything = {**data, "latency": operations, "metrics": metrics.tables(results)}
+    order = ("arrays", "scalars", "metrics", "timeline", "latency", "system")
     sections = {name: everything[name] for name in order if everything[name]}
     slaves = {lane["slave"] for view in data["timeline"] for lane in view["lanes"] if lane["slave"]}
     for packed in (*data["arrays"], *data["scalars"]):

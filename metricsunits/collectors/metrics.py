@@ -1,0 +1,119 @@
+"""`Metrics`: figures that slaves measure in parts, merged on the master."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from metricsunits.collectors.base import Collector, plain
+from metricsunits.errors import UsageError
+from metricsunits.graph.inspection import rounds_in, session_of
+from metricsunits.graph.workflow import Workflow
+from metricsunits.metric import Metric
+from metricsunits.store.schemas import MASTER, METRICS
+
+_MOST_PARTS = 1024
+
+
+class Metrics(Collector):
+    """Merges each job's share of `metrics={name: Metric}` once. It needs no link.
+
+    Their parts go to the table `metrics` after each round, or without `Rounds` at the end. One that is a single
+    number is also a scalar of the slave `master`, after each round or job.
+    """
+
+    def __init__(
+        self,
+        workflow: Workflow,
+        metrics: Mapping[str, Metric],
+        name: str | None = None,
+        view_group: str | None = None,
+        *,
+        on: str = MASTER,
+    ) -> None:
+        if not (
+            isinstance(metrics, Mapping)
+            and all(isinstance(key, str) and isinstance(each, Metric) for key, each in metrics.items())
+        ):
+            raise UsageError(
+                f"Metrics takes a mapping of names to metrics, such as {{'loss': metric.Mean()}}, not {metrics!r:.80}"
+            )
+        if on != MASTER:
+            raise UsageError(f"Metrics are merged on the master, so on cannot be {on!r:.60}")
+        self._empty = deepcopy(dict(metrics))
+        self._held: dict[str, Metric] = {}  # A slave's share of this job, or all that the master has merged.
+        self._is_round_over = False
+        self._not_numbers: set[str] = set()
+        super().__init__(workflow, name, view_group, on=on)
+
+    def _own(self, name: str) -> Metric:
+        if name not in self._empty:
+            raise UsageError(f"{self.name}: there is no metric {name!r}; there are {', '.join(self._empty)}")
+        return self._held[name] if name in self._held else deepcopy(self._empty[name])
+
+    def _go_on(self) -> None:
+        """The last round's values stand until there is something of the next."""
+        if self._is_round_over:
+            self._held, self._is_round_over = {}, False
+
+    def update(self, name: str, /, *arguments: Any, **keywords: Any) -> None:
+        """Pass data to that metric's `update`."""
+        self._go_on()
+        self._held.setdefault(name, self._own(name)).update(*arguments, **keywords)
+
+    def value(self, name: str) -> Any:
+        """On the master: of the round so far, or of the last one after the run. Without `Rounds`, of the run."""
+        return self._own(name).compute()
+
+    def generate_data_for_master(self) -> Any:
+        share, self._held = self._held, {}
+        return share
+
+    def apply_data_from_slave(self, data: Any, slave: Any) -> None:
+        self._go_on()
+        for name, share in data.items():
+            merged = self._held.setdefault(name, self._own(name)).merge(share)
+            if isinstance(merged, Metric):
+                self._held[name] = merged
+
+    def run(self) -> None:
+        has_rounds = bool(rounds_in(session_of(self)))
+        for name in self._empty:
+            if name in self._held and (has_rounds or name not in self._not_numbers):
+                if isinstance(number := plain(value := self.value(name)), int | float) and not np.ndim(value):
+                    self.record("scalars", name=name, value=float(number))
+                elif value is not None:
+                    self._not_numbers.add(name)
+        if has_rounds:
+            self._record_parts()
+            self._is_round_over = True
+
+    def stop(self) -> None:
+        if not (self.is_slave or rounds_in(session_of(self))):
+            self._record_parts()
+
+    def _record_parts(self) -> None:
+        for name in (name for name in self._empty if name in self._held):
+            for key, value in self._parts(name, None, self.value(name)):
+                self.record(METRICS, name=name, key=key, value=value)
+
+    def _parts(self, name: str, key: str | None, value: Any) -> Iterator[tuple[str | None, float]]:
+        """A mapping's by its keys, and an array's by their indices, as in `3,7`. Zeros of a large one are left out."""
+        prefix = "" if key is None else f"{key}/"
+        if isinstance(value, Mapping):
+            for inner, each in value.items():
+                yield from self._parts(name, f"{prefix}{inner}", each)
+        elif value is not None:
+            try:
+                array = np.asarray(value, float)
+            except (TypeError, ValueError):
+                raise UsageError(f"{self.name}: {name} must compute numbers, not {value!r:.60}") from None
+            for index in (
+                np.argwhere(array != 0).tolist() if array.size > _MOST_PARTS else np.ndindex(array.shape)
+            ):
+                yield prefix + ",".join(map(str, index)) if index else key, float(array[tuple(index)])
+
+    def _snapshot(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("_held", "_is_round_over")}
+        return super()._snapshot() | own
