@@ -49,15 +49,52 @@ class Job(mu.Collector):
             self.record("notes", wall=time.perf_counter(), cpu=time.process_time(), **memory)
 
 
-def create_workflow(jobs, first, spin=0, sleep=0, megabytes=0, arrays=0, last=None):
+def create_workflow(jobs, first, spin=0, sleep=0, megabytes=0, arrays=0, last=None, in_round=0):
     workflow = mu.Workflow()
-    queue = mu.JobQueue(workflow, range(jobs)).link_from(workflow.start_point)
+    queue = (
+        mu.Rounds(workflow, range(in_round), jobs // in_round)
+        if in_round
+        else mu.JobQueue(workflow, range(jobs))
+    )
+    queue.link_from(workflow.start_point)
     job = Job(workflow, spin, sleep, megabytes, {first, last or jobs}).link_from(queue)
     workflow.end_point.link_from(job)
+    if in_round:
+        merged = Merged(
+            workflow, mu.Metrics(workflow, {"mean": mu.metric.Mean(), "q": mu.metric.Quantiles()})
+        )
+        mu.DiffStats(workflow, arrays={merged.link_from(job): "weights"}, on="master")
     if arrays:
         model = Model(workflow, arrays).link_from(job)
         mu.DiffStats(workflow, arrays={model: [f"a{n}_" for n in range(arrays)]}).link_from(model)
     return workflow
+
+
+class Merged(mu.Unit):
+    """Sends a thousand weights each way, and two metrics back."""
+
+    def __init__(self, workflow, metrics):
+        super().__init__(workflow)
+        self.metrics, self.weights, self.returned = metrics, np.random.default_rng(0).random(1000), []
+
+    def generate_data_for_slave(self, slave):
+        return self.weights
+
+    def apply_data_from_master(self, data):
+        self.weights = data
+
+    def run(self):
+        for name in ("mean", "q"):
+            self.metrics.update(name, self.weights[:32])
+
+    def generate_data_for_master(self):
+        return 1 - self.weights
+
+    def apply_data_from_slave(self, data, slave):
+        self.returned.append(data)
+
+    def on_round_end(self, round):
+        self.weights, self.returned = np.mean(self.returned, axis=0), []
 
 
 class Model(mu.Unit):
@@ -170,6 +207,15 @@ def main(folder):
 
     job = run(32, jobs=32 * 62, first=32 * 10, last=32 * 60, sleep=0.1)[0]
     report("32 slaves with 100 ms sleeping jobs, share of time busy", 100 * 0.1 / 32 / job, "%", at_least=90)
+
+    job = run(32, jobs=32 * 62, first=32 * 10, last=32 * 60, sleep=0.1, in_round=32)[0]
+    report("the same in rounds of 32 jobs, share of time busy", 100 * 0.1 / 32 / job, "%", at_least=85)
+    early, late = (each["master"] for each in run(2, jobs=20_000, first=2000, in_round=2)[2])
+    report(
+        "memory of the master, round 10,000 against 1,000",
+        late / early,
+        detail=f"{early >> 20} to {late >> 20} MB",
+    )
 
     # These jobs take long enough for the master to sleep between them.
     few, secure = (run(slaves, jobs=1500, first=200, sleep=0.001, arrays=1)[1] for slaves in (1, 0))

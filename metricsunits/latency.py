@@ -6,6 +6,7 @@ from typing import Any as _Any
 from metricsunits import errors as _errors
 from metricsunits.analysis.timing import latency as _analysis
 from metricsunits.formats import latency_file as _files
+from metricsunits.query.gaps import only_a_part as _only_a_part
 from metricsunits.query.results import Results as _Results
 
 __all__ = ["check", "fit"]
@@ -52,4 +53,4 @@ def check(
     figures = _analysis.check_ranges(results, ranges, tolerance=tolerance, min_ms=min_ms)
     if not (figures["checked"] or figures["not_checked"]):  # A gate must not pass for want of a recording.
         raise _errors.UsageError(_NO_SPANS.format("check"))
-    return figures
+    return figures | {"notes": _only_a_part(results)}

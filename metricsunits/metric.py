@@ -172,7 +172,7 @@ class Quantiles(Metric):
     """`{level: value}`. Each is within the share `error` of `numpy.quantile(..., method="lower")`; 0 and 1 are exact.
 
     Values are counted in bins that each span a factor of 1 + 2 * error, as in DDSketch (Masson, Rim and Lee, 2019). So
-    the memory grows only with their range: 115 bins for each factor of ten, at the default. A NaN makes all NaN.
+    the memory grows only with their range: 116 bins for each factor of ten, at the default. A NaN makes all NaN.
     """
 
     _ZERO = 1 << 40  # Added to a bin's exponent, so that the sign of the sum can be that of the value.

@@ -9,6 +9,7 @@ import numpy as np
 from metricsunits.analysis.arrays.pairing import ONLY_IN, Pair, Reason, pairs_of
 from metricsunits.analysis.timing.latency import check_ranges, fit_ranges
 from metricsunits.errors import UsageError
+from metricsunits.query.gaps import only_a_part
 from metricsunits.query.meanings import names_a_time
 from metricsunits.query.results import Results
 from metricsunits.query.runs import flat_config
@@ -102,6 +103,7 @@ def diff(
         "scalars_differing": [each.figures for each in reversed(earliest.values())],
         "slower": timing["slow"],
         "compared": compared,
+        "notes": only_a_part(good) or only_a_part(bad),
         "not_compared": [
             {"kind": kind, "name": name, "reason": why.value} for (kind, name), why in not_compared
         ],

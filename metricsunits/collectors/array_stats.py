@@ -5,7 +5,7 @@ from sys import intern
 from typing import Any, ClassVar
 
 from metricsunits.arguments import whole_number
-from metricsunits.collectors.attributes import AttributeCollector, Attributes
+from metricsunits.collectors.attributes import AttributeCollector, Attributes, value_at
 from metricsunits.graph.array import Array
 from metricsunits.graph.unit import Unit
 from metricsunits.graph.workflow import Workflow
@@ -47,7 +47,7 @@ class ArrayCollector(AttributeCollector):
         if not (self.is_slave if self._is_on_master else self.is_master):
             # Seconds of compiling belong here, not in the first job and its timeout.
             values = (
-                each for unit, attr in self._watched for _, each in arrays_in("", getattr(unit, attr), set())
+                each for unit, attr in self._watched for _, each in arrays_in("", value_at(unit, attr), set())
             )
             self._recorder_.prepare(value.mem if isinstance(value, Array) else value for value in values)
         return None
@@ -84,8 +84,14 @@ class ArrayCollector(AttributeCollector):
                 names,
             )
             self._unsure_ = list(range(len(names)))
+            self._read_: Any = (
+                value_at if any("." in attr for _, attr in names) else getattr
+            )  # Which is quicker.
         units, attrs, names = self._reading_
-        values, transfer = tuple(map(getattr, units, attrs, repeat(None))), self._recorder_.recording.transfer
+        values, transfer = (
+            tuple(map(self._read_, units, attrs, repeat(None))),
+            self._recorder_.recording.transfer,
+        )
         if self._unsure_:
             names, values = self._unpacked(names, values)
         # A unit's tensors are copied to the host, so that they take no device memory unless the user asks.

@@ -13,6 +13,15 @@ from metricsunits.graph.workflow import Workflow
 Attributes: TypeAlias = Mapping[Any, str | Iterable[str]]
 
 
+def value_at(owner: Any, attr: str, default: Any = None) -> Any:
+    """An attribute, or one of an attribute, as in `model.weight`."""
+    if "." not in attr or hasattr(owner, attr):
+        return getattr(owner, attr, default)
+    first, _, rest = attr.partition(".")
+    inner = getattr(owner, first, default)
+    return inner if inner is None or inner is default else value_at(inner, rest, default)
+
+
 class AttributeCollector(Collector):
     """Keeps `_watched`, the `(unit, attr)` pairs to read, and finds a misspelt one at `initialize`."""
 
@@ -56,7 +65,7 @@ class AttributeCollector(Collector):
         """`unit.attr` was registered or unregistered."""
 
     def _check(self, unit: Unit, attr: str) -> None:
-        if not hasattr(unit, attr):
+        if value_at(unit, attr, NotImplemented) is NotImplemented:
             close = difflib.get_close_matches(attr, [name for name in dir(unit) if name[0] != "_"], 1)
             hint = f"did you mean {close[0]!r}?" if close else "if it comes later, set it to None until then"
             raise GraphError(f"{self.name}: unit {unit.name!r} has no attribute {attr!r}; {hint}")

@@ -1,5 +1,8 @@
 """`Collector`: a unit whose rows are merged, journalled and pickled."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import isfunction
 from typing import Any
 
 from metricsunits.errors import UsageError
@@ -19,6 +22,22 @@ def plain(value: Any) -> Any:
     return bool(value) if isinstance(value, Bool) else plain_value(value)
 
 
+def _counting_steps(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Each call of a user's `run` is a step, also where a hook makes it."""
+
+    @wraps(run)
+    def counted(self: "Collector", *arguments: Any, **keywords: Any) -> Any:
+        if self._is_running_:
+            return run(self, *arguments, **keywords)
+        step, self._is_running_ = self._step, True
+        try:
+            return run(self, *arguments, **keywords)
+        finally:
+            self._step, self._is_running_ = max(self._step, step + 1), False
+
+    return counted
+
+
 class Collector(Unit):
     """A unit that calls `record`. Its rows reach the master through hooks that a subclass need not write.
 
@@ -26,6 +45,12 @@ class Collector(Unit):
     """
 
     _outbox: Outbox
+    _is_running_ = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if isfunction(run := vars(cls).get("run")) and not cls.__module__.startswith("metricsunits."):
+            cls.run = _counting_steps(run)  # type: ignore[method-assign]
 
     def __init__(
         self,

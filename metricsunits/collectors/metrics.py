@@ -1,5 +1,6 @@
 """`Metrics`: figures that slaves measure in parts, merged on the master."""
 
+import pickle
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
@@ -14,6 +15,14 @@ from metricsunits.metric import Metric
 from metricsunits.store.schemas import MASTER, METRICS
 
 _MOST_PARTS = 1024
+
+
+def _has_data(metric: Metric) -> bool:
+    """Merging with itself changes no empty metric. A user's own may not pickle the same way twice, so it is trusted."""
+    if type(metric).__module__ != Metric.__module__:
+        return False
+    (twice := deepcopy(metric)).merge(metric)
+    return pickle.dumps(twice) != pickle.dumps(deepcopy(metric))
 
 
 class Metrics(Collector):
@@ -41,6 +50,8 @@ class Metrics(Collector):
             )
         if on != MASTER:
             raise UsageError(f"Metrics are merged on the master, so on cannot be {on!r:.60}")
+        if used := [key for key, each in metrics.items() if _has_data(each)]:
+            raise UsageError(f"Metrics: {used[0]!r} already holds data, which every job would count again")
         self._empty = deepcopy(dict(metrics))
         self._held: dict[str, Metric] = {}  # A slave's share of this job, or all that the master has merged.
         self._is_round_over = False

@@ -1,6 +1,6 @@
 """`Scalars`: one number per attribute and step."""
 
-from metricsunits.collectors.attributes import AttributeCollector, Attributes
+from metricsunits.collectors.attributes import AttributeCollector, Attributes, value_at
 from metricsunits.collectors.base import plain
 from metricsunits.graph.workflow import Workflow
 from metricsunits.recording.scalars import ScalarRecorder, ScalarRows
@@ -28,6 +28,6 @@ class Scalars(AttributeCollector):
 
     def run(self) -> None:
         names = tuple(f"{unit.name}.{attr}" for unit, attr in self._watched)
-        values = [plain(getattr(unit, attr, None)) for unit, attr in self._watched]
+        values = [plain(value_at(unit, attr)) for unit, attr in self._watched]
         self._recorder_.add(self._step, names, values)
         self._step += 1

@@ -46,7 +46,8 @@ class Session:
         self.merges += 1
         for unit in self._on_master:
             with self.blaming(unit, "run"):
-                unit._after_merge(self.merges)
+                if not (unit.gate_skip or unit.gate_block):
+                    unit._after_merge(self.merges)
 
     @contextmanager
     def blaming(self, unit: Any, method: str) -> Iterator[None]:

@@ -29,11 +29,15 @@ def hides_rows_of(gap: Mapping[str, Any], tables: Sequence[str]) -> bool:
     return bool(tables) and (of_any or gap["table"] in tables)
 
 
+def only_a_part(results: Results) -> list[str]:
+    """A sentence, if `--steps` or `--slaves` left rows out."""
+    chosen = [f"{column}s" for column in scope_of(results, "scalars").columns]
+    return [f"Only the chosen {' and '.join(chosen)} were read."] if chosen else []
+
+
 def caveats(results: Results) -> list[str]:
     """What else a verdict on this run cannot speak for."""
-    writers, found = writers_in(results.meta), []
-    if chosen := [f"{column}s" for column in scope_of(results, "scalars").columns]:
-        found.append(f"Only the chosen {' and '.join(chosen)} were read.")
+    writers, found = writers_in(results.meta), only_a_part(results)
     if absent := absent_ranks(writers):
         found.append("Only {} of the {} ranks are on record.".format(*absent))
     if short := fell_short(writers):

@@ -6,6 +6,7 @@ from typing import Any
 
 from metricsunits.arguments import step_window
 from metricsunits.errors import UsageError
+from metricsunits.query.attempts import raw_pieces
 from metricsunits.query.collecting import extent, slaves_in
 from metricsunits.query.results import Results, results_of
 from metricsunits.store.gaps import GAPS
@@ -24,7 +25,10 @@ def narrowed(results: Results, steps: Any = None, slaves: Sequence[str] | None =
     who = Filter(among={"slave": _matching(results, slaves)}) if slaves else EVERYTHING
     when = EVERYTHING if steps is None else Filter({"step": step_window(steps)})
     if when.columns and not any(
-        extent(results, name, "step", who & when) for name in results.table_names if name != GAPS
+        len(piece)
+        for name in results.table_names
+        if name != GAPS
+        for piece in raw_pieces(results, name, ["step"], who & when, pooled=True)
     ):
         raise UsageError("no row lies in those steps" + " of those slaves" * bool(slaves))
     return _narrowed(results, who, when)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from metricsunits.errors import UsageError
@@ -55,6 +56,12 @@ class _Stream:
                 ).to_batches()
 
 
+def _is_in_reach(segment: Segment) -> bool:
+    """DuckDB takes a backslash in a path for a slash."""
+    path = segment.handle.path
+    return path.exists() and "\\" not in str(path.resolve())
+
+
 def _plain_files(results: Tables, table: str) -> tuple[list[Segment], list[Source] | None]:
     """The segments whose rows all stand, which DuckDB can read by itself, and the other sources."""
     names = [name.lower() for name in public_types(results, table)]
@@ -63,7 +70,7 @@ def _plain_files(results: Tables, table: str) -> tuple[list[Segment], list[Sourc
     redone, plain, others = Redone.of(results, table), [], []
     for source in sources_of(results, table):
         is_plain = isinstance(source, Segment) and source.is_final and not redone.touches(source)
-        if is_plain and isinstance(source, Segment) and source.handle.path.exists() and not source.damage():
+        if is_plain and isinstance(source, Segment) and _is_in_reach(source) and not source.damage():
             plain.append(source)
         else:
             others.append(source)
@@ -90,6 +97,30 @@ def _add_view(connection: Any, results: Tables, table: str, is_named: bool, link
     rows.create_view(table)
 
 
+def _only_reads(connection: Any, query: str) -> bool:
+    """A PIVOT that finds its own columns is several statements inside, and a WITH may hold a COPY."""
+    kinds = [each.type for each in connection.extract_statements(query)]
+    text = query.encode().lower()
+    words = [re.findall(rb"\w+|\W", text[start : start + 16])[0] for start, _ in duckdb.tokenize(query)]
+    words = [word for word in words if word not in (b"/", b"-")]  # Comments.
+    if any(
+        one in (b"as", b"materialized") and (two, three) == (b"(", b"copy")
+        for one, two, three in zip(words, words[1:], words[2:], strict=False)
+    ):
+        return False
+    is_pivot = kinds == [duckdb.StatementType.MULTI] and words[0] in (b"pivot", b"select", b"from", b"with")
+    return is_pivot or kinds == [duckdb.StatementType.SELECT]
+
+
+def _plain(parameters: Any) -> Any:
+    """DuckDB takes no NumPy scalars."""
+    if isinstance(parameters, Mapping):
+        return {name: _plain(value) for name, value in parameters.items()}
+    if isinstance(parameters, list | tuple):
+        return list(map(_plain, parameters))
+    return parameters.item() if isinstance(parameters, np.generic) else parameters
+
+
 @contextmanager
 def answer(
     results: Tables, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
@@ -102,8 +133,7 @@ def answer(
         off = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
         with duckdb.connect(config=settings | dict.fromkeys(off, False)) as connection:
             try:
-                statements = connection.extract_statements(query)
-                if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
+                if not _only_reads(connection, query):
                     raise UsageError("sql takes one query that only reads, such as SELECT or DESCRIBE")
                 words = query.lower()
                 tables = {name.lower(): name for name in reversed([*results.table_names, GAPS])}
@@ -112,7 +142,11 @@ def answer(
                         _add_view(connection, results, table, lowered in words, Path(scratch))
                 connection.execute("SET allowed_directories = ?", [[scratch, *_folders(results)]])
                 connection.execute("SET enable_external_access = false; SET lock_configuration = true")
-                yield connection.sql(query, params=parameters).to_arrow_reader(_BATCH_ROWS)
+                yield connection.sql(query, params=_plain(parameters)).to_arrow_reader(_BATCH_ROWS)
+            except OverflowError as error:
+                raise UsageError(
+                    f"the result has a time that Python cannot hold ({error}); cast it to text"
+                ) from error
             except (duckdb.Error, pa.ArrowException, UnicodeError) as error:
                 raise UsageError(re.sub(r"\s+", " ", str(error).partition("\n\nLINE")[0])) from error
 

@@ -188,7 +188,8 @@ class ArrayRecorder(Recorder):
         )
         if not self.rowless or all(shape is None or 0 in shape for shape in shapes):
             return
-        measured = self._measure(False, names, values, True, [])
+        mapped = [value.mem if hasattr(value, "map_read") else value for value in values]
+        measured = self._measure(False, names, mapped, True, [])
         if isinstance(measured, Measured):
             records = np.frombuffer(measured.records, STATISTICS).copy()
             records["size"][[name not in self.rowless for name in names]] = 0

@@ -237,7 +237,7 @@ def test_a_meter_that_is_in_use_or_was_interrupted_is_not_used_again(monkeypatch
         meters.append(meter)
         if len(meters) == 1:
             stats.run()  # As another thread would.
-        elif len(meters) == 3:
+        elif layer.w[0] == 2:
             raise KeyboardInterrupt
         return real(meter, *arguments)
 

@@ -13,6 +13,7 @@ from metricsunits.errors import UsageError
 from metricsunits.query.results import Results, require_results
 from metricsunits.query.series.bands import Cache
 from metricsunits.query.series.tracks import Track, Tracks, in_reading_order
+from metricsunits.store.tables import scope_of, sources_of
 from metricsunits.words import listing, natural
 
 Patterns: TypeAlias = "str | Iterable[str] | None"
@@ -223,6 +224,8 @@ def choose(results: Results, dimensions: Patterns, names: Patterns) -> Selection
     )
     is_dimension, is_name = _matcher("dimensions", dimensions), _matcher("names", names)
     series = all_series(results)
+    if not series and sources_of(results, "system") and scope_of(results, "system").columns:
+        return Selection([], note="No system sample lies in the chosen steps and slaves.")
     if not series:
         return Selection([], note="There are no system metrics here; SystemMetrics and watch record them.")
     wanted = set(filter(is_dimension, {each.dimension for each in series}))

@@ -224,11 +224,12 @@ class Journal:
                 self.attempt,
                 self.path / small_one.name if small_one else None,
             )
+            size = path.stat().st_size
         except Exception as error:
             _log.debug("%s was not sealed (%r)", stream.name, error)
             return
         segment = small_one or _Stream(path.name, stream.origin)
-        segment.rows += stream.rows
+        segment.size, segment.rows = size, segment.rows + stream.rows
         self._last_segments[stream.key] = segment
         at = self._files.index(stream)
         self._files[at : at + 1] = [] if small_one else [segment]

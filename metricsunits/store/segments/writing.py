@@ -52,6 +52,15 @@ def _encodings(rows: pa.Table, series: int, has_replicas: bool) -> dict[str, str
     return chosen
 
 
+def _without_nans(rows: pa.Table) -> list[str]:
+    """Parquet's least and greatest values leave NaNs out, so a reader that filters by them would skip those."""
+    return [
+        name
+        for name, column in zip(rows.column_names, rows.columns, strict=True)
+        if column.type != pa.float64() or not pc.any(pc.is_nan(column)).as_py()
+    ]
+
+
 def write_segment(
     path: Path,
     table: str,
@@ -89,6 +98,7 @@ def write_segment(
             compression_level=9 if replicas_together else 3,
             use_dictionary=[field.name for field in rows.schema if pa.types.is_dictionary(field.type)],
             column_encoding=_encodings(rows, len(opens) + 1, replicas_together and len(slaves) > 1),
+            write_statistics=_without_nans(rows),
             data_page_size=16 * _LONGEST_GROUP,
             max_rows_per_page=_LONGEST_GROUP,
             store_schema=False,  # Other readers should see text, and not categories that differ by file.

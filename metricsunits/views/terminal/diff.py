@@ -54,6 +54,8 @@ def print_diff(figures: Mapping[str, Any]) -> None:
             say(f"  {each['name']}{on(each['slaves'])}: {change}")
     elif compared["operations"]:
         say(f"Nothing slowed among {count(compared['operations'], 'operation')}.", "bold green")
+    for note in figures["notes"]:
+        say(note, "yellow")
     left_out: dict[tuple[str, str], list[str]] = {}
     for each in figures["not_compared"]:
         left_out.setdefault((each["kind"], each["reason"]), []).append(each["name"])

@@ -83,3 +83,5 @@ def print_check(figures: dict[str, Any]) -> None:
         out.print()
     for reason, names in reasons.items():
         _say(out, f"Not checked ({reason}): {listing(names, 8, verbatim=True)}", "yellow")
+    for note in figures["notes"]:
+        _say(out, note, "yellow")
