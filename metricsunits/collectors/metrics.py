@@ -3,18 +3,25 @@
 import pickle
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from metricsunits.collectors.base import Collector, plain
 from metricsunits.errors import UsageError
-from metricsunits.graph.inspection import rounds_in, session_of
+from metricsunits.graph.inspection import place_in_round, rounds_in, session_of
 from metricsunits.graph.workflow import Workflow
 from metricsunits.metric import Metric
 from metricsunits.store.schemas import MASTER, METRICS
 
 _MOST_PARTS = 1024
+_MOST_EARLY = 1024
+
+
+def _merged(metric: Metric, other: Metric) -> Metric:
+    merged = metric.merge(other)
+    return merged if isinstance(merged, Metric) else metric
 
 
 def _has_data(metric: Metric) -> bool:
@@ -55,6 +62,9 @@ class Metrics(Collector):
         self._empty = deepcopy(dict(metrics))
         self._held: dict[str, Metric] = {}  # A slave's share of this job, or all that the master has merged.
         self._is_round_over = False
+        # A round's shares are merged in the order of its items, so that no figure depends on which slave was quicker.
+        self._early: dict[int, dict[str, Metric]] = {}
+        self._due = 0
         self._not_numbers: set[str] = set()
         super().__init__(workflow, name, view_group, on=on)
 
@@ -75,7 +85,8 @@ class Metrics(Collector):
 
     def value(self, name: str) -> Any:
         """On the master: of the round so far, or of the last one after the run. Without `Rounds`, of the run."""
-        return self._own(name).compute()
+        early = [share[name] for _, share in sorted(self._early.items()) if name in share]
+        return reduce(_merged, deepcopy([self._own(name), *early]) if early else [self._own(name)]).compute()
 
     def generate_data_for_master(self) -> Any:
         share, self._held = self._held, {}
@@ -83,12 +94,21 @@ class Metrics(Collector):
 
     def apply_data_from_slave(self, data: Any, slave: Any) -> None:
         self._go_on()
-        for name, share in data.items():
-            merged = self._held.setdefault(name, self._own(name)).merge(share)
-            if isinstance(merged, Metric):
-                self._held[name] = merged
+        rounds = rounds_in(session_of(self))
+        self._early[place_in_round(rounds, slave) if rounds else self._due] = data
+        while self._early and (min(self._early) <= self._due or len(self._early) > _MOST_EARLY):
+            self._merge_first()
+
+    def _merge_first(self) -> None:
+        place = min(self._early)
+        for name, share in self._early.pop(place).items():
+            self._held[name] = _merged(self._own(name), share)
+        self._due = max(self._due, place + 1)
 
     def run(self) -> None:
+        while self._early:
+            self._merge_first()
+        self._due = 0
         has_rounds = bool(rounds_in(session_of(self)))
         for name in self._empty:
             if name in self._held and (has_rounds or name not in self._not_numbers):
@@ -126,5 +146,5 @@ class Metrics(Collector):
                 yield prefix + ",".join(map(str, index)) if index else key, float(array[tuple(index)])
 
     def _snapshot(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("_held", "_is_round_over")}
+        own = {name: getattr(self, name) for name in ("_held", "_is_round_over", "_early", "_due")}
         return super()._snapshot() | own

@@ -89,6 +89,15 @@ class _Expression(Bool):
 _SIGNS = {operator.and_: " and ", operator.or_: " or ", operator.xor: " xor "}
 
 
+def flags_in(gate: Bool) -> Iterator[Bool]:
+    """The plain Bools that it is made of, or itself."""
+    if isinstance(gate, _Expression):
+        for operand in gate._operands:
+            yield from flags_in(operand)
+    elif isinstance(gate._value, bool):
+        yield gate
+
+
 def spelt(gate: Bool, names: Mapping[int, str], *, nested: bool = False) -> str:
     """In words. `names` has those of some Bools, by their ids."""
     if id(gate) in names:

@@ -54,6 +54,11 @@ def rounds_in(session: Session) -> Rounds | None:
     return next((unit for unit in session.units if isinstance(unit, Rounds)), None)
 
 
+def place_in_round(rounds: Rounds, slave: Any) -> int:
+    """That of the item whose result is being applied."""
+    return rounds._outstanding.get(slave.id, rounds._applying)
+
+
 def rounds_ended(rounds: Rounds) -> int:
     return rounds._ended
 

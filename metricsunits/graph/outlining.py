@@ -1,9 +1,10 @@
 """Describing a workflow's units, links and gates."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from metricsunits.graph.gates import Bool, spelt
+from metricsunits.graph.gates import Bool, flags_in, spelt
 from metricsunits.graph.unit import Unit
 from metricsunits.outline import Box, Outline
 
@@ -27,6 +28,12 @@ def outline_of(workflow: Any) -> Outline:
             id(value): f"{unit.name}.{name}" for name, value in vars(unit).items() if isinstance(value, Bool)
         }
         names = own | names
+    # One that no unit holds gets a number, if it is shared or part of an expression.
+    every = [gate for unit in units for gate in unit._node.gates.values()]
+    uses = Counter(id(flag) for gate in every for flag in flags_in(gate))
+    alone = {id(gate) for gate in every if uses[id(gate)] == 1}
+    unnamed = [key for key in uses if key not in names and key not in alone]
+    names |= {key: f"flag {number}" for number, key in enumerate(unnamed, 1)}
     boxes, links = [], []
     for place, unit in enumerate(units):
         gates = ((_GATES[name], spelt(gate, names)) for name, gate in unit._node.gates.items())

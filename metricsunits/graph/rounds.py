@@ -33,6 +33,7 @@ class Rounds(JobQueue):
         self.round = 1
         self._rounds = rounds
         self._ended = 0
+        self._applying = 0  # The place of the item whose result came last.
 
     @property
     def has_data_for_slave(self) -> bool:  # type: ignore[override]
@@ -55,6 +56,7 @@ class Rounds(JobQueue):
         self.round = data[1]
 
     def apply_data_from_slave(self, data: Any, slave: Any) -> None:
+        self._applying = self._outstanding[slave.id]
         super().apply_data_from_slave(data, slave)
         self.done <<= self.done and self.round == self._rounds
 

@@ -26,7 +26,8 @@ def test_dot_has_each_link_and_gate(workflow, tmp_path):
     dot = workflow.generate_graph(tmp_path / "graph.dot")
     assert dot == (tmp_path / "graph.dot").read_text()
     assert dot.count("->") == 4
-    assert dot.count("blocked") == 2
+    assert "blocked if flag 1" in dot
+    assert "blocked if not flag 1" in dot
     assert 'a \\"b\\" <c> $d$ \\\\' in dot
 
 

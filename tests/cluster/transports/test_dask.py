@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 import signal
@@ -53,6 +54,16 @@ def test_each_worker_is_a_slave_and_nothing_is_left_on_it(cluster, client):
     assert set(results.table("work")["pid"].to_pylist()) == set(client.run(os.getpid).values())
     assert results.table("spans", name="work").num_rows == 20
     until(lambda: slave_threads(client) == 0)
+
+
+def test_a_worker_logs_the_users_calls_and_not_each_of_ours(cluster, client):
+    client.run(lambda: logging.getLogger("distributed.worker").setLevel(logging.INFO))
+    cluster.run("--dask", client.scheduler.address, jobs=5).ends(0)
+    client.run(os.getcwd)
+    logged = str(client.get_worker_logs())
+    assert "'getcwd'" in logged
+    assert "'fetch'" not in logged
+    assert "'deliver'" not in logged
 
 
 def test_the_file_is_shipped_and_a_failure_shows_its_code(cluster, client):
