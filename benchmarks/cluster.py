@@ -49,7 +49,7 @@ class Job(mu.Collector):
             self.record("notes", wall=time.perf_counter(), cpu=time.process_time(), **memory)
 
 
-def create_workflow(jobs, first, spin=0, sleep=0, megabytes=0, arrays=0, last=None, in_round=0):
+def create_workflow(jobs, first, spin=0, sleep=0, megabytes=0, arrays=0, last=None, in_round=0, merges=0):
     workflow = mu.Workflow()
     queue = (
         mu.Rounds(workflow, range(in_round), jobs // in_round)
@@ -59,7 +59,7 @@ def create_workflow(jobs, first, spin=0, sleep=0, megabytes=0, arrays=0, last=No
     queue.link_from(workflow.start_point)
     job = Job(workflow, spin, sleep, megabytes, {first, last or jobs}).link_from(queue)
     workflow.end_point.link_from(job)
-    if in_round:
+    if merges:
         merged = Merged(
             workflow, mu.Metrics(workflow, {"mean": mu.metric.Mean(), "q": mu.metric.Quantiles()})
         )
@@ -208,9 +208,10 @@ def main(folder):
     job = run(32, jobs=32 * 62, first=32 * 10, last=32 * 60, sleep=0.1)[0]
     report("32 slaves with 100 ms sleeping jobs, share of time busy", 100 * 0.1 / 32 / job, "%", at_least=90)
 
-    job = run(32, jobs=32 * 62, first=32 * 10, last=32 * 60, sleep=0.1, in_round=32)[0]
-    report("the same in rounds of 32 jobs, share of time busy", 100 * 0.1 / 32 / job, "%", at_least=85)
-    early, late = (each["master"] for each in run(2, jobs=20_000, first=2000, in_round=2)[2])
+    for merges, name in enumerate(("in rounds of 32 jobs", "in rounds that merge weights and two metrics")):
+        job = run(32, jobs=32 * 62, first=32 * 10, last=32 * 60, sleep=0.1, in_round=32, merges=merges)[0]
+        report(f"the same {name}", 100 * 0.1 / 32 / job, "%", at_least=85)
+    early, late = (each["master"] for each in run(2, jobs=20_000, first=2000, in_round=2, merges=1)[2])
     report(
         "memory of the master, round 10,000 against 1,000",
         late / early,

@@ -93,7 +93,7 @@ def test_an_unmet_demand_fails_initialize():
         ("run", lambda self, extra: None),
         ("initialize", lambda self: None),
         ("initialize", lambda self, device, **kwargs: None),
-        ("apply_data_from_slave", lambda self, data: None),
+        ("apply_data_from_slave", lambda self: None),
         ("stop", True),
         ("run", lambda self: (yield)),
     ],
