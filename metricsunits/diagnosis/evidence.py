@@ -39,6 +39,9 @@ class Facts:
     shape: str | None = None
 
 
+_NO_FACTS = Facts()
+
+
 class Updates(NamedTuple):
     """One slave's optimizer steps."""
 
@@ -153,7 +156,7 @@ class Evidence:
     def facts(self, track: Track) -> Facts:
         """A gradient has its parameter's."""
         slave, unit, attr = track.key
-        return self._facts.get((slave, unit, attr and attr.removesuffix(".grad")), Facts())
+        return self._facts.get((slave, unit, attr and attr.removesuffix(".grad")), _NO_FACTS)
 
     def stands_for_whole(self, tracks: Iterable[Track]) -> set[Track]:
         """Less each shard whose fellows are not all there: one shard of an embedding may well lie unused."""
@@ -283,4 +286,5 @@ def union(columns: Iterable[np.ndarray]) -> np.ndarray:
             waiting.append(before := column)
             if (held := held + len(column)) > max(len(found), 1 << 20):
                 found, waiting, held = np.unique(np.concatenate([found, *waiting])), [], 0
-    return np.unique(np.concatenate([found, *waiting]))
+    found = np.concatenate([found, *waiting])
+    return found if (found[1:] > found[:-1]).all() else np.unique(found)

@@ -7,6 +7,7 @@ import numpy as np
 
 from metricsunits.diagnosis.evidence import Evidence, change, norm
 from metricsunits.diagnosis.findings import NotChecked
+from metricsunits.diagnosis.training.curves import median
 from metricsunits.diagnosis.training.training import training_of
 from metricsunits.query.series.tracks import Track
 
@@ -36,7 +37,8 @@ class Signal(NamedTuple):
 
 
 def usable(kind: Kind, track: Track, values: np.ndarray, among: np.ndarray | bool = True) -> Signal:
-    rows = np.flatnonzero((values > 0) & (values < np.inf) & among)
+    is_usable = (values > 0) & (values < np.inf)
+    rows = (is_usable if among is True else is_usable & among).nonzero()[0]
     return Signal(kind, track, rows, values if len(rows) == len(values) else values[rows])
 
 
@@ -77,8 +79,7 @@ def need_records(evidence: Evidence, records: int, *, losses: bool = True) -> No
 
 def level(values: np.ndarray) -> float:
     """The median of the finite values; NaN if there is none."""
-    finite = values[np.isfinite(values)]
-    return float(np.median(finite)) if len(finite) else np.nan
+    return median(values[np.isfinite(values)])
 
 
 def loss_fell(evidence: Evidence, slave: str | None) -> bool | None:

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from metricsunits.query.grouping import Numbering
+from metricsunits.query.series.columns import Column
 from metricsunits.store.chunks import column_as, combine
 from metricsunits.store.schemas import SERIES
 
@@ -11,6 +12,8 @@ from metricsunits.store.schemas import SERIES
 FEWEST, MOST = 64, 4096
 # The shares of those that come from its start and from its end.
 _FIRST, _LAST = 1 / 8, 1 / 2
+# A reader spends about as long on each further piece as it takes to copy so many rows.
+_FEW_TO_JOIN = 1 << 14
 # In a table that is not standard, these tell series apart.
 _LABELS = ("optimizer", "group", "unit", "attr", "name", "key")
 # 2**64 over the golden ratio. Its multiples spread evenly, and fall in step with no period, such as an epoch.
@@ -46,17 +49,23 @@ class Excerpt:
             self._places = [np.concatenate(self._places, axis=1)]
         return self._pieces[0]
 
+    def pieces(self) -> list[pa.Table]:
+        """Like `rows`, but many rows are not copied to join them."""
+        return [self.rows()] if sum(map(len, self._pieces[1:])) < _FEW_TO_JOIN else list(self._pieces)
+
     def thin(self, room: int) -> None:
         """Keep about `room` rows at most, unless that leaves a series fewer than `FEWEST`."""
         if (quota := self._quota(room)) >= self._seen.max(initial=0):
             return
-        rows, (series, numbers) = self.rows(), self._places[0]
-        seen, first, last = self._seen[series], int(_FIRST * quota), int(_LAST * quota)
-        steps = column_as(rows, "step", pa.int64()).fill_null(-1).to_numpy()
-        lots = np.where(steps < 0, numbers, steps).astype(np.uint64) * _GOLDEN / 2.0**64
-        is_drawn = lots * (seen - first - last) < quota - first - last
-        kept = (numbers < first) | (numbers >= seen - last) | is_drawn
-        self._pieces, self._places = [rows.filter(kept)], [self._places[0][:, kept]]
+        first, last = int(_FIRST * quota), int(_LAST * quota)
+        for at, (rows, places) in enumerate(zip(self._pieces, self._places, strict=True)):
+            seen, numbers = self._seen[places[0]], places[1]
+            steps = Column.of(column_as(rows, "step", pa.int64()), pa.int64()).values
+            lots = np.where(steps < 0, numbers, steps).view(np.uint64) * _GOLDEN / 2.0**64
+            is_drawn = lots * (seen - first - last) < quota - first - last
+            kept = (numbers < first) | (numbers >= seen - last) | is_drawn
+            self._pieces[at], self._places[at] = rows.filter(kept), np.compress(kept, places, axis=1)
+        self.rows()
         self.is_whole = False
 
     def _quota(self, room: int) -> int:

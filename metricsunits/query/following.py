@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from metricsunits.query.excerpts import Excerpt
 from metricsunits.query.results import Results, results_of
+from metricsunits.store.chunks import rows_where
 from metricsunits.store.journal.reading import Part, tables_of
 from metricsunits.store.journal.tailing import Tail
 from metricsunits.store.open_spans import never_ended
@@ -41,7 +42,22 @@ class Follower:
     def view(self, last_step: int | None = None) -> Results:
         """An excerpt of the rows of earlier views, and all rows since. Loops count up to `last_step` at most."""
         parts, self.passed_over_rows = self._tail.look(), False
+        loops = _closed_steps(parts, last_step)
+        closed = {writer.id: step for writer, step in loops.items()}
+        self.closed_steps = {writer.name: step for writer, step in loops.items()}
         self._thin()
+        self._take_in(parts)
+        attempts = {part.state.record["id"]: [part.state.record["attempt"]] for part in parts}
+        sources = [
+            InMemory(table, rows, attempts.get(writer))
+            for (writer, table), excerpt in self._excerpts.items()
+            for at, piece in enumerate(excerpt.pieces())
+            if len(rows := _of_closed_steps(table, piece, closed.get(writer))) or not at
+        ]
+        records = tables_of(Part(part.state, []) for part in parts)
+        return results_of(merge([records, Tables(sources, {}, complete=True)]))
+
+    def _take_in(self, parts: list[Part]) -> None:
         held = 0
         for writer, table, piece in self._tail.new_rows(parts):
             self._excerpts.setdefault((writer, table), Excerpt(table)).add(piece)
@@ -49,15 +65,6 @@ class Follower:
             if (held := held + len(piece)) > NEW_ROWS:
                 self._thin()
                 held, self.passed_over_rows = 0, True
-        loops = _closed_steps(parts, last_step)
-        closed = {writer.id: step for writer, step in loops.items()}
-        self.closed_steps = {writer.name: step for writer, step in loops.items()}
-        sources = [
-            InMemory(table, _of_closed_steps(table, excerpt.rows(), closed.get(writer)))
-            for (writer, table), excerpt in self._excerpts.items()
-        ]
-        records = tables_of(Part(part.state, []) for part in parts)
-        return results_of(merge([records, Tables(sources, {}, complete=True)]))
 
     def _forget_ended_spans(self) -> None:
         """While the rows that end them are still there."""
@@ -89,4 +96,4 @@ def _of_closed_steps(table: str, rows: pa.Table, closed: int | None) -> pa.Table
     """Half a step misleads, as with an overflow whose skipping is not on record yet. But its spans show a hang."""
     if closed is None or table in ("spans", OPEN_SPANS) or "step" not in rows.column_names:
         return rows
-    return rows.filter(pc.less_equal(rows["step"], closed).fill_null(True))
+    return rows_where(rows, pc.less_equal(rows["step"], closed).fill_null(True))

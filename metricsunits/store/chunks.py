@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from metricsunits.store.encoding import ARROW_TYPES, LABELS
 from metricsunits.store.schemas import columns_of
@@ -28,7 +29,7 @@ def common_types(name: str, schemas: Iterable[pa.Schema]) -> dict[str, pa.DataTy
 
 def column_as(piece: pa.Table, column: str, kind: pa.DataType) -> pa.ChunkedArray:
     """One column of `piece` as `kind`; all null if it has none of that name."""
-    if column not in piece.schema.names:
+    if not piece.schema.get_all_field_indices(column):
         return pa.chunked_array([pa.nulls(piece.num_rows, kind)])
     values = piece[column]
     if values.type == kind:
@@ -37,6 +38,14 @@ def column_as(piece: pa.Table, column: str, kind: pa.DataType) -> pa.ChunkedArra
         return values.cast(pa.string()).dictionary_encode()
     # An integer beyond 2**53 among floats is rounded, as Python would.
     return values.cast(kind, safe=kind != pa.float64())
+
+
+def rows_where(piece: pa.Table, mask: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Like `filter`, with no copy if the rows are the first ones, as all and none are."""
+    taken = pc.sum(mask, min_count=0).as_py()
+    return (
+        piece[:taken] if pc.all(mask[:taken], skip_nulls=False, min_count=0).as_py() else piece.filter(mask)
+    )
 
 
 def combine(
@@ -56,7 +65,9 @@ def combine(
             kind = LABELS
         parts = [part for piece in pieces for part in column_as(piece, column, kind).chunks]
         values = pa.chunked_array(parts, kind)
-        combined[column] = values.unify_dictionaries().combine_chunks() if encoded else values
+        if encoded and len(parts) != 1:
+            values = values.unify_dictionaries().combine_chunks()
+        combined[column] = values
     return pa.Table.from_arrays(list(combined.values()), names=list(combined))
 
 

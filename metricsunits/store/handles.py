@@ -40,16 +40,21 @@ class Handle:
         self._descriptor: int | None = None
         with path.open("rb") as file:
             self.size = os.fstat(file.fileno()).st_size
-            self._ending = self._ending_of(file.fileno())
+            self._ending = self._ending_in(partial(_pread, file.fileno()))
             if self.size < min(_SMALL_FILE, memory):
                 self.data = file.read(self.size)
             elif _descriptors.acquire(blocking=False):
                 self._descriptor = os.dup(file.fileno())
                 weakref.finalize(self, _close, self._descriptor)
 
-    def _ending_of(self, descriptor: int) -> int:
+    def _ending_in(self, read: Read) -> int:
         """Tells the file from a later one of its name, which may well get its inode too."""
-        return zlib.crc32(os.pread(descriptor, min(self.size, 4096), max(self.size - 4096, 0)))
+        return zlib.crc32(read(max(self.size - 4096, 0), min(self.size, 4096)))
+
+    def begins_as(self, earlier: "Handle") -> bool:
+        """Whether this is the same file, which may have grown."""
+        with self.reading() as read:
+            return self.size >= earlier.size and earlier._ending_in(read) == earlier._ending
 
     @contextmanager
     def reading(self) -> Iterator[Read]:
@@ -60,7 +65,7 @@ class Handle:
             yield partial(_pread, self._descriptor)
         else:
             with self.path.open("rb", buffering=0) as file:
-                if self._ending_of(file.fileno()) != self._ending:
+                if self._ending_in(partial(_pread, file.fileno())) != self._ending:
                     raise FileNotFoundError("it was replaced")
                 yield partial(_pread, file.fileno())
 

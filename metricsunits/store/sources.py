@@ -106,9 +106,13 @@ class Source:
 
 
 class InMemory(Source):
-    def __init__(self, table: str, rows: pa.Table) -> None:
+    def __init__(self, table: str, rows: pa.Table, attempts: Collection[int | None] | None = None) -> None:
         self.table, self.schema, self.rows, self._rows = table, rows.schema, len(rows), rows
+        self.attempts = attempts
 
     def chunks(self, columns: Sequence[str] | None, hint: Filter = EVERYTHING) -> Iterator[pa.Table]:
-        for start in range(0, max(self.rows, 1), 4 * CHUNK_ROWS):
+        if self.rows <= 4 * CHUNK_ROWS:
+            yield self._rows
+            return
+        for start in range(0, self.rows, 4 * CHUNK_ROWS):
             yield self._rows.slice(start, min(4 * CHUNK_ROWS, self.rows - start))

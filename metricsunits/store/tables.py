@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from metricsunits.progress import counted
-from metricsunits.store.chunks import common_types
+from metricsunits.store.chunks import common_types, rows_where
 from metricsunits.store.encoding import table_of_rows
 from metricsunits.store.gaps import GAPS, Gap
 from metricsunits.store.history import counting
@@ -156,17 +156,17 @@ def scope_of(tables: Tables, name: str) -> Filter:
 
 def types_of(tables: Tables, name: str) -> dict[str, pa.DataType]:
     """The table's columns, without a look at its rows."""
-    schemas = dict.fromkeys(source.schema.remove_metadata() for source in stored_sources(tables, name))
-    found = sources_of(tables, name)[-1:] if name == GAPS else []
-    return common_types(name, [*schemas, *(each.schema for each in found)]) | (
-        {RUN: pa.string()} if tables.parts else {}
-    )
+    if (types_of, name) not in tables.memo:
+        schemas = dict.fromkeys(source.schema.remove_metadata() for source in stored_sources(tables, name))
+        found = sources_of(tables, name)[-1:] if name == GAPS else []
+        tables.memo[types_of, name] = common_types(name, [*schemas, *(each.schema for each in found)])
+    return {**tables.memo[types_of, name], **({RUN: pa.string()} if tables.parts else {})}
 
 
 def filtered_chunks(source: Source, columns: Sequence[str] | None, where: Filter) -> Iterator[pa.Table]:
     if where.may_take_from(source):
         for chunk in source.chunks(None if columns is None else [*columns, *where.columns], where):
-            yield chunk.filter(where.mask(chunk)) if where.columns and len(chunk) else chunk
+            yield rows_where(chunk, where.mask(chunk)) if where.columns and len(chunk) else chunk
 
 
 def chunks(

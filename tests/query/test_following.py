@@ -99,3 +99,32 @@ def test_a_short_series_of_any_table_keeps_all_its_rows_beside_long_ones():
     names = excerpt.rows()["name"].to_pylist()
     assert names.count("momentum") == 12
     assert len(names) == pytest.approx(400, 0.05)
+
+
+def test_a_look_decodes_no_frame_again_and_waits_for_one_that_is_half_written(clock, tmp_path):
+    def new_values():
+        parts = tail.look()
+        held = [file for file in parts[0].files if file.table == "scalars"]
+        decoded = [
+            value for file in held for each in file.chunks(None) for value in each["value"].to_pylist()
+        ]
+        given = [piece["value"].to_pylist() for _, table, piece in tail.new_rows(parts) if table == "scalars"]
+        assert decoded == [value for each in given for value in each]
+        return decoded
+
+    tail = Tail(tmp_path)
+    with mu.watch({}, out=tmp_path, pickle=False) as run:
+        for step in range(3):
+            run.step(loss=step)
+            clock.sleep(0.5)
+            assert new_values() == [step]
+        assert new_values() == []
+        run.step(loss=3)
+        clock.sleep(0.5)
+        (path,) = tmp_path.glob("journal/*/*scalars.arrows")
+        whole = path.read_bytes()
+        path.write_bytes(whole[:-20])
+        assert new_values() == []
+        path.write_bytes(whole)
+        assert new_values() == [3]
+        assert not tail.look()[0].state.damage

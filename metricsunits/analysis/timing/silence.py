@@ -15,6 +15,7 @@ from metricsunits.query.collecting import greatest
 from metricsunits.query.grouping import members
 from metricsunits.query.results import Results
 from metricsunits.store.sources import Filter
+from metricsunits.store.tables import chunks
 from metricsunits.store.writers import Status, WriterRecord
 
 
@@ -52,6 +53,18 @@ def silences(results: Results, writers: Sequence[WriterRecord]) -> dict[str | No
             seconds = max(until - row["time_ns"], 0) / 1e9
             found[row["slave"]] = Silence(seconds, usual.get(innermost.get(key)) or usual.get("step", 0))
     return found
+
+
+def has_stepped_within(seconds: float, results: Results, writer: WriterRecord) -> bool:
+    """If so, the writer is a loop that has no silence as long as that. This is far quicker than `silences`."""
+    if writer.start_step is None or not writer.clock_ns:
+        return False
+    now = _last_heard(writer)
+    recent = Filter(
+        within={"end_ns": (now - min(int(seconds * 1e9), now) + 1, 2**62)},
+        among={"attempt": [writer.attempt], "slave": [writer.name], "kind": ["step"]},
+    )
+    return any(map(len, chunks(results, "spans", [], recent)))
 
 
 def _last_heard(writer: WriterRecord) -> int:

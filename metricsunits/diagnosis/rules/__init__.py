@@ -13,6 +13,7 @@ A finding that is a cause names its symptoms in `Finding.EXPLAINS`. Its words go
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import make_dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -29,7 +30,12 @@ class Rule(NamedTuple):
 
 
 def all_rules() -> list[Rule]:
-    modules = [import_module(each.name) for each in pkgutil.iter_modules(__path__, f"{__name__}.")]
+    return list(_rules_in(*__path__))
+
+
+@cache
+def _rules_in(*folders: str) -> list[Rule]:
+    modules = [import_module(each.name) for each in pkgutil.iter_modules(folders, f"{__name__}.")]
     modules.sort(key=lambda module: getattr(module, "ORDER", 1000))
     none = make_dataclass("Thresholds", [])
     return [

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from metricsunits.analysis.timing.silence import Silence, silences
+from metricsunits.analysis.timing.silence import Silence, has_stepped_within, silences
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import Finding, NotChecked, Slaves
 from metricsunits.diagnosis.hangs import Deadlock, deadlock_in, stall_of
@@ -88,11 +88,13 @@ def check(evidence: Evidence, limits: Thresholds) -> Iterator[Finding]:
     if results.complete or (writers and not unclean):
         return
     # How a run ended is not a matter of which of its rows were asked for.
-    found = _ending(Evidence(widened(results)) if results.scope else evidence, unclean, len(standing), limits)
-    if found.status is not Outcome.RUNNING:
-        yield found
+    whole = Evidence(widened(results)) if results.scope else evidence
+    if not unclean or unclean[0].status is not Status.RUNNING:
+        yield _ending(whole, unclean, len(standing), limits)
         return
-    if (found.hung_s or 0) >= limits.stall_seconds / 20:
+    least = limits.stall_seconds / 20
+    is_moving = all(has_stepped_within(least, whole.results, each) for each in unclean)
+    if not is_moving and ((found := _ending(whole, unclean, len(standing), limits)).hung_s or 0) >= least:
         found.severity = "warning" if (found.hung_s or 0) >= limits.stall_seconds else "info"
         yield found
     raise NotChecked("the run is still going")

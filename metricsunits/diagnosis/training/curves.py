@@ -101,10 +101,19 @@ class Curve:
         return _SIGMAS * self.noise / float(np.sqrt(max(len(self) / 10, 1)))
 
 
+def median(values: np.ndarray) -> float:
+    """Of finite values; NaN of none. On a few values `numpy.median` takes ten times as long."""
+    if not len(values):
+        return np.nan
+    low, high = (len(values) - 1) // 2, len(values) // 2
+    ordered = np.sort(values) if len(values) < 1 << 12 else np.partition(values, (low, high))
+    return float(ordered[low] if low == high else (ordered[low] + ordered[high]) / 2)
+
+
 def typical(values: np.ndarray) -> float:
     """The mean, safe from a spike or two: the median of the means of five parts. NaN of no values."""
     if len(values) < 10:
-        return float(np.median(values)) if len(values) else np.nan
+        return median(values)
     edges = np.arange(6) * len(values) // 5
     return float(np.sort(np.add.reduceat(values, edges[:-1]) / np.diff(edges))[2])
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from metricsunits.diagnosis.evidence import Evidence
 from metricsunits.diagnosis.findings import STALLING, NotChecked
+from metricsunits.diagnosis.training.curves import median
 from metricsunits.diagnosis.training.training import Training, leading
 from metricsunits.query.attempts import current
 from metricsunits.store.probes import PROBES, Operation, Probe
@@ -33,13 +34,11 @@ class Seen(NamedTuple):
     @property
     def late(self) -> float:
         """The median of the last few values that are finite."""
-        finite = self.values[np.isfinite(self.values)]
-        return float(np.median(finite[-FEWEST:])) if len(finite) else np.nan
+        return median(self.values[np.isfinite(self.values)][-FEWEST:])
 
     @property
     def usual(self) -> float:
-        finite = self.values[np.isfinite(self.values)]
-        return float(np.median(finite)) if len(finite) else np.nan
+        return median(self.values[np.isfinite(self.values)])
 
     def place(self, row: int = 0) -> dict[str, Any]:
         return {"slave": self.slave, "unit": self.unit, "step": int(self.steps[row])}

@@ -20,6 +20,8 @@ from metricsunits.store.journal.layout import FORMAT, VERSION
 
 _MARK = b"metricsunits-frame:"
 _FIELDS = 24
+# zstd takes some microseconds for each column however short it is, and makes the shortest ones longer.
+_COMPRESSED_FROM_ROWS = 128
 _MARKER = re.compile(_MARK + rb"([0-9a-f]{8})" * 3)
 
 
@@ -52,7 +54,8 @@ def frame_of(batch: pa.RecordBatch, origin: Origin, first_row: int) -> bytes:
     schema, sink = origin.schema(), pa.BufferOutputStream()
     marker = _MARK + b"0" * _FIELDS
     facts = json.dumps([first_row, batch.num_rows, *origin], separators=(",", ":")).encode()
-    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+    codec = pa.Codec("zstd", 1) if batch.num_rows >= _COMPRESSED_FROM_ROWS else None
+    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
     # A new writer writes the dictionaries again. A reused one would depend on those of earlier frames.
     pa.ipc.new_stream(sink, schema, options=options).write_batch(batch, custom_metadata={"": marker + facts})
     data = bytearray(memoryview(sink.getvalue())[schema.serialize().size if first_row else 0 :])
@@ -82,8 +85,8 @@ def _next_marker(read: Read, position: int, size: int) -> tuple[int, int, int, i
     return None
 
 
-def intact_frames(read: Read, size: int) -> Iterator[Frame]:
-    position = end_of_last = 0
+def intact_frames(read: Read, size: int, position: int = 0) -> Iterator[Frame]:
+    end_of_last = position
     while marker := _next_marker(read, position, size):
         at, checksum, start, end = marker
         position = at + 1

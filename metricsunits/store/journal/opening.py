@@ -84,14 +84,17 @@ class Opener:
         return sorted(files, key=lambda file: _number(file.path.name))
 
     def _stream(self, state: State, name: str) -> StreamFile | Exception:
-        kind = Version1File if state.record.get("version") == 1 else StreamFile
         try:
-            file = kind(state.path / Path(name).name, self._memory, state.record["attempt"])
+            file = self.stream_at(state.path / Path(name).name, state)
             file.check()
         except (OSError, ValueError, TypeError, KeyError) as error:
             return error
         self._memory -= len(file.handle.data or b"")
         return file
+
+    def stream_at(self, path: Path, state: State) -> StreamFile:
+        kind = Version1File if state.record.get("version") == 1 else StreamFile
+        return kind(path, self._memory, state.record["attempt"])
 
     def segment_at(self, path: Path) -> Segment:
         return Segment(path, self._memory)

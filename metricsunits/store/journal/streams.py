@@ -30,7 +30,16 @@ class StreamFile(Source):
         self.size = self.handle.size
         self.rows = self.rows_skipped = self.intact_to = 0
         self.damaged_at: int | None = None  # The first byte that is not as it was written.
+        self.rows_passed = 0  # The first ones, which `chunks` leaves out.
         self._stretches: list[_Stretch] = []
+
+    def go_on_from(self, earlier: "StreamFile") -> None:
+        """If this is that file, grown, then `check` and `chunks` leave out the frames which it had."""
+        if earlier.rows and self.handle.begins_as(earlier.handle):
+            self.table, self.collector, self.schema = earlier.table, earlier.collector, earlier.schema
+            self.rows = self.rows_passed = earlier.rows
+            self.rows_skipped, self.intact_to = earlier.rows_skipped, earlier.intact_to
+            self.damaged_at = earlier.damaged_at
 
     def _add(self, frame: Frame) -> None:
         last = self._stretches[-1] if self._stretches and frame.start == self.intact_to else None
@@ -46,7 +55,7 @@ class StreamFile(Source):
     def check(self) -> None:
         """Find the frames whose checksums hold."""
         with self.handle.reading() as read:
-            for frame in intact_frames(read, self.size):
+            for frame in intact_frames(read, self.size, self.intact_to):
                 if not self.rows:
                     self.table, self.collector, self.schema = *frame.origin[:2], frame.origin.schema()
                 elif frame.first_row < self.rows + self.rows_skipped or frame.origin.table != self.table:
@@ -79,6 +88,7 @@ class StreamFile(Source):
         except FileNotFoundError as error:  # The run goes on, and has sealed it meanwhile.
             if (rows := sealed_rows(self.handle.path, self.rows, columns)) is None:
                 raise self.handle.gone(error) from error
+            rows = rows.slice(self.rows_passed)
             for stretch in self._stretches:
                 yield rows.slice(0, stretch.rows)
                 rows = rows.slice(stretch.rows)

@@ -15,14 +15,20 @@ from metricsunits.store.segments.reading import Segment
 
 
 class _Reopener(Opener):
-    """Opens only the files of the writers named `only`, and no final segment a second time."""
+    """Opens only the files of the writers named `only`, no final segment a second time, and no frame that was `read`."""
 
-    def __init__(self, final: dict[Path, Segment], only: str | None) -> None:
+    def __init__(self, final: dict[Path, Segment], read: dict[Path, StreamFile], only: str | None) -> None:
         super().__init__()
-        self._final, self._only = final, only
+        self._final, self._read, self._only = final, read, only
 
     def files_of(self, state: State) -> list[StreamFile | Segment]:
         return super().files_of(state) if self._only in (None, state.record.get("name")) else []
+
+    def stream_at(self, path: Path, state: State) -> StreamFile:
+        file = super().stream_at(path, state)
+        if earlier := self._read.get(path):
+            file.go_on_from(earlier)
+        return file
 
     def segment_at(self, path: Path) -> Segment:
         segment = self._final.get(path) or super().segment_at(path)
@@ -35,10 +41,12 @@ class Tail:
     """The rows of all writers in `folder`, or of those whose name is `only`."""
 
     def __init__(self, folder: Path, only: str | None = None) -> None:
-        self._folder, self._opener = folder, partial(_Reopener, {}, only)
+        self._read: dict[Path, StreamFile] = {}  # The open files, as `new_rows` last had them.
+        self._folder, self._opener = folder, partial(_Reopener, {}, self._read, only)
         self._taken: dict[tuple[Any, str], int] = {}  # Rows, by writer and the file that they first were in.
 
     def look(self) -> list[Part]:
+        """Their open files may leave out the rows that `new_rows` has given."""
         return read_parts(self._folder, self._opener)
 
     def new_rows(self, parts: list[Part]) -> Iterator[tuple[Any, str, pa.Table]]:
@@ -48,11 +56,16 @@ class Tail:
         # A compaction that came after the first look holds the rows that were given already.
         if compaction and not self._taken:
             files[:0] = [(None, segment) for segment in compaction.segments]
+        self._read.clear()
         for writer, file in files:
             held = (isinstance(file, Segment) and file.files) or {file.path.name: file.rows}
             known = sum(self._taken.get((writer, name), 0) for name in held)
-            for chunk in file.chunks(None) if known < file.rows else ():
+            chunks = file.chunks(None) if known < file.rows else ()
+            known -= file.rows_passed if isinstance(file, StreamFile) else 0
+            for chunk in chunks:
                 if known < len(chunk):
                     yield writer, file.table, chunk.slice(known)
                 known = max(known - len(chunk), 0)
             self._taken |= {(writer, name): rows for name, rows in held.items()}
+            if isinstance(file, StreamFile):
+                self._read[file.path] = file
