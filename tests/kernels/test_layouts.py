@@ -77,6 +77,13 @@ def test_transposed_tiles_of_any_size_and_their_edges_are_right(dtype, on_host):
         assert measure(np.asfortranarray(array)) == measure(array)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+def test_channels_last_filters_of_any_depth_are_right(dtype, on_host):
+    for filters, channels in (1, 15), (2, 16), (3, 17), (5, 47), (40, 130):
+        array = sample(dtype, (filters, channels, 3, 3))
+        assert measure(array.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2)) == measure(array)
+
+
 @given(st.data(), arrays.array_shapes(min_dims=0, max_dims=5, max_side=9))
 def test_any_view_is_right(data, shape):
     index = (*data.draw(st.tuples(*map(st.slices, shape))), ...)

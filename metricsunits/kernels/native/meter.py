@@ -17,8 +17,8 @@ from metricsunits.kernels.native.sources import Sources, address, zeros
 from metricsunits.kernels.numpy.meter import NumpyMeter
 from metricsunits.kernels.statistics import STATISTICS, TOTALS
 
-# A helper of ours takes some tens of microseconds to wake, so each thread should have this many elements.
-ELEMENTS_PER_THREAD = 1 << 17
+# A helper of ours can take a tenth of a millisecond to wake, so each thread should have this many elements.
+ELEMENTS_PER_THREAD = 1 << 19
 # PyTorch's threads are awake, and pay from this many elements in all.
 ELEMENTS_FOR_OPENMP = 1 << 17
 

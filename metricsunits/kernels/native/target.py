@@ -15,6 +15,10 @@ class Target:
     cpu: str
     features: str
 
+    @property
+    def has_avx512(self) -> bool:
+        return "+avx512bw" in self.features
+
     def machine(self) -> Any:
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(cpu=self.cpu, features=self.features, opt=3, jit=True)

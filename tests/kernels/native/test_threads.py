@@ -13,6 +13,11 @@ from tests.kernels.native.test_machine_code import run_python
 from tests.kernels.reference import assert_right, measure, rows_of, sample
 
 
+@pytest.fixture(autouse=True)
+def threads_for_little_work(monkeypatch):
+    monkeypatch.setattr("metricsunits.kernels.native.meter.ELEMENTS_PER_THREAD", 1 << 17)
+
+
 @pytest.fixture(scope="module")
 def steps():
     return [[sample("float32", size, seed) for size in (1_500_000, 7, 300_001)] for seed in range(2)]

@@ -49,5 +49,5 @@ def _source(name: str, target: Target) -> Callable[..., int]:
         return driver.measure
     dtype, _, copy = name.partition("-")
     converts_halves = "+f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
-    element = Element(dtype, converts_halves, has_avx512="+avx512bw" in target.features)
+    element = Element(dtype, converts_halves, target.has_avx512)
     return blocks.kernel(element, keeps_copy=bool(copy))
