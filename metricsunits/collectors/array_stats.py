@@ -1,12 +1,10 @@
 """`ArrayStats`, and what it shares with `DiffStats`."""
 
 from contextlib import suppress
-from itertools import repeat
-from sys import intern
 from typing import Any, ClassVar
 
 from metricsunits.arguments import whole_number
-from metricsunits.collectors.attributes import AttributeCollector, Attributes, value_at
+from metricsunits.collectors.attributes import AttributeCollector, Attributes, Reader, value_at
 from metricsunits.collectors.last_look import not_finite
 from metricsunits.errors import MetricsUnitsError
 from metricsunits.graph.array import Array
@@ -49,9 +47,8 @@ class ArrayCollector(AttributeCollector):
             keeps_copies=self._keeps_copies,
             histograms=Regular(self._histograms, self._every),
         )
-        # The units, their attributes and the names of both, made on the next run.
         self._unsure_: list[int] = []  # The places of those that were no array when last looked at.
-        self._reading_: tuple[list[Unit], list[str], tuple[Name, ...]] | None = None
+        self._reading_: tuple[Reader, tuple[Name, ...]] | None = None  # Made on the next run.
 
     def _changed(self, unit: Unit, attr: str) -> None:
         self._reading_ = None
@@ -113,27 +110,16 @@ class ArrayCollector(AttributeCollector):
     def _measure(self, step: int, is_due: bool) -> None:
         if self._reading_ is None:
             names = tuple((unit.name, attr) for unit, attr in self._watched)
-            self._reading_ = (
-                [unit for unit, _ in self._watched],
-                [intern(str(attr)) for _, attr in names],
-                names,
-            )
-            self._unsure_ = list(range(len(names)))
-            self._read_: Any = (
-                value_at if any("." in attr for _, attr in names) else getattr
-            )  # Which is quicker.
-        units, attrs, names = self._reading_
-        values, transfer = (
-            tuple(map(self._read_, units, attrs, repeat(None))),
-            self._recorder_.recording.transfer,
-        )
+            self._reading_, self._unsure_ = (Reader(self._watched), names), list(range(len(names)))
+        reader, names = self._reading_
+        values, transfer = reader.read(), self._recorder_.recording.transfer
         if self._unsure_:
             names, values = self._unpacked(names, values)
         # A unit's tensors are copied to the host, so that they take no device memory unless the user asks.
         on_host = not transfer.backends.treats_cpu_as_device and transfer.backends.forced != "triton"
         try:
             self._recorder_.measure(step, names, values, record=is_due, on_host=on_host)
-            if self._keeps_copies:
+            if self._recorder_.rowless:
                 self._recorder_.record_baselines(step, names, values)
         finally:
             if transfer.waiting:

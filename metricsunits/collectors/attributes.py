@@ -2,6 +2,9 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
+from operator import itemgetter
+from sys import intern
 from typing import Any, TypeAlias
 
 from metricsunits.collectors.base import Collector
@@ -20,6 +23,37 @@ def value_at(owner: Any, attr: str, default: Any = None) -> Any:
     first, _, rest = attr.partition(".")
     inner = getattr(owner, first, default)
     return inner if inner is None or inner is default else value_at(inner, rest, default)
+
+
+class Reader:
+    """Reads many attributes, step after step. One that is missing reads as None."""
+
+    def __init__(self, watched: Iterable[tuple[Any, str]]) -> None:
+        self._groups: list[tuple[Any, list[str], Callable[[Any], Any] | None]] = []
+        for _, pairs in groupby(watched, lambda pair: id(pair[0])):
+            owners, names = zip(*pairs, strict=True)
+            attrs = [intern(str(name)) for name in names]
+            is_quick = len(attrs) > 1 and _are_plain(type(owners[0]), attrs)
+            self._groups.append((owners[0], attrs, itemgetter(*attrs) if is_quick else None))
+
+    def read(self) -> tuple[Any, ...]:
+        values: list[Any] = []
+        for owner, attrs, pick in self._groups:
+            if pick:
+                try:
+                    values += pick(owner.__dict__)
+                    continue
+                except KeyError:  # It is missing, or has become a link.
+                    pass
+            for attr in attrs:
+                values.append(value_at(owner, attr) if "." in attr else getattr(owner, attr, None))
+        return tuple(values)
+
+
+def _are_plain(kind: Any, attrs: list[str]) -> bool:
+    """Whether an instance's `__dict__` has the last word on them. Reading that is four times as fast as `getattr`."""
+    is_usual = kind.__getattribute__ is object.__getattribute__ and not any("." in each for each in attrs)
+    return is_usual and all(vars(base).keys().isdisjoint(attrs) for base in kind.__mro__)
 
 
 class AttributeCollector(Collector):

@@ -32,6 +32,7 @@ class Measured(NamedTuple):
     rows: int  # How many of them have a size.
     bins: bytes = b""  # BIN records.
     device_seconds: float = 0.0  # How long a device worked on them, where that is known.
+    is_finite: bool = False  # Whether they are known to count no NaN and no inf.
 
     @classmethod
     def of(cls, records: np.ndarray, bins: bytes = b"") -> "Measured":

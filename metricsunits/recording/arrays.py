@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -100,6 +101,7 @@ class ArrayRecorder(Recorder):
         super().__init__(recording, outbox)
         self._histograms = histograms or recording.histograms()
         self._keeps_copies, self._rows = keeps_copies, outbox.queue(ROWS)
+        self._bins = outbox.queue(HistogramRows(HISTOGRAMS))
         self._backends = recording.transfer.backends
         self._idle: dict[bool, Meter] = {}  # By whether it measures on a device.
         # The values of the last call that have a copy on the host, and got no row.
@@ -126,40 +128,52 @@ class ArrayRecorder(Recorder):
         With `deliver`, the results go there instead, for the caller to `queue`.
         If some values cannot be measured, the others are queued before a `Refusal` names them.
         """
-
         transfer, time_ns = self.recording.transfer, self.recording.clock.now_ns()
-
-        def hand_over(measured: Measured, scale: Any, unless: Any) -> None:
-            self.recording.cost.device_seconds += measured.device_seconds
-            if deliver:
-                deliver(measured)
-            else:
-                self.queue(step, names, measured, scale, unless, time_ns)
-
         refused: list[Gap] = []
         wanted = Wanted.BASELINES
         if record:
             wanted = Wanted.HISTOGRAMS if self._histograms.is_due(step) else Wanted.ROWS
-        self.rowless = set()
-        if on_host:
-            self._idle.pop(True, None)
-        else:
+        if self.rowless:
+            self.rowless = set()
+        if not on_host:
             there = list(map(self._backends.on_device, values))
             tensors = [value if chosen else None for value, chosen in zip(values, there, strict=True)]
             values = [None if chosen else value for value, chosen in zip(values, there, strict=True)]
+            hand_over = partial(self._hand_over, step, names, time_ns, deliver)
             self._launch(step, names, tensors, wanted, refused, [scale, unless], hand_over)
+        elif True in self._idle:
+            self._idle.pop(True, None)
         measured = self._measure(False, names, values, wanted, refused)
         if record and isinstance(measured, Measured):
-            if transfer.waiting or scale is not None or unless is not None:
-                transfer.in_turn([scale, unless], lambda here: hand_over(measured, *here))
+            if transfer.waiting or deliver or scale is not None or unless is not None:
+                later = partial(self._hand_over, step, names, time_ns, deliver, measured)
+                transfer.in_turn([scale, unless], lambda here: later(*here))
             else:
-                hand_over(measured, None, None)
-            if self._keeps_copies and measured.rows < len(names):
-                empty = np.flatnonzero(np.frombuffer(measured.records, STATISTICS)["size"] == 0).tolist()
-                self.rowless = {names[at] for at in empty if values[at] is not None}
+                self.queue(step, names, measured, None, None, time_ns)
+            if measured.rows < len(names) and self._keeps_copies:
+                self.rowless = _rowless(names, values, measured)
         if refused:
-            more = f" (and {len(refused) - 3} more)" if len(refused) > 3 else ""
-            raise self.refusal("; ".join(gap.message for gap in refused[:3]) + more, refused)
+            raise self._refusal_of(refused)
+
+    def _refusal_of(self, refused: list[Gap]) -> Exception:
+        more = f" (and {len(refused) - 3} more)" if len(refused) > 3 else ""
+        return self.refusal("; ".join(gap.message for gap in refused[:3]) + more, refused)
+
+    def _hand_over(
+        self,
+        step: int,
+        names: tuple[Name, ...],
+        time_ns: int,
+        deliver: Callable[[Measured], None] | None,
+        measured: Measured,
+        scale: Any,
+        unless: Any,
+    ) -> None:
+        self.recording.cost.device_seconds += measured.device_seconds
+        if deliver:
+            deliver(measured)
+        else:
+            self.queue(step, names, measured, scale, unless, time_ns)
 
     def _launch(
         self,
@@ -249,13 +263,13 @@ class ArrayRecorder(Recorder):
                 self._queue_bins(step, names, measured, factor)
 
     def _queue_bins(self, step: int, names: tuple[Name, ...], measured: Measured, factor: float) -> None:
-        if (shift := shift_for(factor)) is None:
+        if (shift := 0 if factor == 1 else shift_for(factor)) is None:
             message = (
                 "a loss scale that is no power of two leaves no exact histogram of the unscaled gradients"
             )
             self.recording.guard.report(Gap("histograms", Reason.UNSEEN, message, HISTOGRAMS, step=step))
         else:
-            self.outbox.queue(HistogramRows(HISTOGRAMS)).append((step, names, measured.bins, shift))
+            self._bins.append((step, names, measured.bins, shift))
 
     def record_baselines(self, step: int, names: tuple[Name, ...], values: Sequence[Any]) -> None:
         """After `measure` with the same arguments: the rows of its first sights, in the table `baselines`.
@@ -302,6 +316,11 @@ class ArrayRecorder(Recorder):
     def forget_all(self) -> None:
         """Free the copies."""
         self._idle.clear()
+
+
+def _rowless(names: tuple[Name, ...], values: Sequence[Any], measured: Measured) -> set[Name]:
+    empty = np.flatnonzero(np.frombuffer(measured.records, STATISTICS)["size"] == 0).tolist()
+    return {names[at] for at in empty if values[at] is not None}
 
 
 def _contents(value: Any) -> Any:

@@ -20,7 +20,7 @@ class Schedule:
 
     def is_due(self, step: int) -> bool:
         """Asked on each recorded step, and maybe several times."""
-        if self._period and self._marks_up_to(step) > self._marks_up_to(self._last):
+        if self._period and step != self._last and self._marks_up_to(step) > self._marks_up_to(self._last):
             self._due = step
         self._last = step
         return step == self._due

@@ -77,18 +77,20 @@ class Transfer:
                 except Exception:  # `use` gets it as it is, and refuses it alone.
                     continue
             if later:
-                tensors = [values[at] for at in later]
-                values = [None if at in later else each for at, each in enumerate(values)]
-
-                def arrive(here: list[Any]) -> None:
-                    for at, each in zip(later, here, strict=True):
-                        values[at] = plain_value(each)
-                    use(*arguments, values)
-
-                return self.when_here(tensors, arrive)
+                return self._when_numbers(values, later, partial(use, *arguments))
         if self.waiting:
             return self.after_those_waiting(partial(use, *arguments, values))
         use(*arguments, values)
+
+    def _when_numbers(self, given: list[Any], later: list[int], use: Callable[[list[Any]], None]) -> None:
+        values = [None if at in later else each for at, each in enumerate(given)]
+
+        def arrive(here: list[Any]) -> None:
+            for at, each in zip(later, here, strict=True):
+                values[at] = plain_value(each)
+            use(values)
+
+        self.when_here([given[at] for at in later], arrive)
 
     def run(self) -> None:
         """Hand over what has arrived. Even to ask would spoil a capture."""

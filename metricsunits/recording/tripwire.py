@@ -14,6 +14,11 @@ _FIELDS = STATISTICS.names or ()
 _NANS, _INFS = (slice(_FIELDS.index(name), None, len(_FIELDS)) for name in ("nans", "infs"))
 
 
+def _counts_in(records: bytes) -> bytes:
+    words = memoryview(records).cast("q")
+    return words[_NANS].tobytes() + words[_INFS].tobytes()
+
+
 class Sighting(NamedTuple):
     step: int
     name: str
@@ -27,12 +32,11 @@ class Sighting(NamedTuple):
 
 
 class Update(NamedTuple):
-    """What the optimizers did in a step."""
+    """What the optimizers did in a step under a loss scaler."""
 
     step: int
     stepped: bool
     skipped: bool
-    is_scaled: bool
 
 
 class Tripwire:
@@ -42,7 +46,8 @@ class Tripwire:
         self._matters = matters
         self.sightings: list[Sighting] = []
         self.muted: set[str] = set()
-        self.update: Update | None = None  # The latest.
+        self.has_optimizer = False
+        self.scaled_update: Update | None = None  # The latest.
         # Of the infs in each array, and the bad values of each scalar.
         self._first_counts: dict[Any, int] = {}
         # By the id of a tuple of names, which recorders mostly pass again. Holding it keeps the id from being reused.
@@ -51,8 +56,7 @@ class Tripwire:
         self._harmless: dict[int, tuple[int, bytes]] = {}
 
     def arrays(self, step: int, names: Sequence[tuple[str, str]], measured: Measured, is_state: bool) -> None:
-        words = memoryview(measured.records).cast("q")
-        counts = measured.rows, words[_NANS].tobytes() + words[_INFS].tobytes()
+        counts = measured.rows, b"" if measured.is_finite else _counts_in(measured.records)
         if counts == self._harmless.get(id(names)):
             return
         records = np.frombuffer(measured.records, STATISTICS)

@@ -45,6 +45,38 @@ def test_a_record_has_every_column_as_plain_values():
     assert {type(value) for value in record.values()} == {str, int, float, type(None)}
 
 
+def test_attributes_are_read_as_python_reads_them_after_a_link_a_deletion_or_under_a_property():
+    class Plain(mu.Unit):
+        pass
+
+    class Doubling(mu.Unit):
+        a = property(lambda self: 2 * vars(self)["a"])
+
+    workflow = mu.Workflow()
+    plain, doubling = Plain(workflow, "plain"), Doubling(workflow, "doubling")
+    for unit in plain, doubling:
+        vars(unit).update(a=np.ones(1), b=np.full(1, 5.0))
+    stats = mu.DiffStats(workflow, {plain: ["a", "b"], doubling: ["a", "b"]})
+    workflow.initialize()
+    stats.run()
+    stats.run()
+    plain.link_attrs(doubling, "a")
+    stats.run()
+    del plain.b
+    stats.run()
+    found = {
+        (unit.name, attr): column(records, "abs")
+        for unit, own in stats.stats.items()
+        for attr, records in own.items()
+    }
+    assert found == {
+        ("plain", "a"): [1, 2, 2],
+        ("plain", "b"): [5, 5],
+        ("doubling", "a"): [2, 2, 2],
+        ("doubling", "b"): [5, 5, 5],
+    }
+
+
 @pytest.mark.parametrize(
     ("before", "after", "delta", "magnitude"),
     [

@@ -166,12 +166,12 @@ class TorchAdapter(Adapter):
         if (step := self._step_of_update()) is not None:
             self._gradients.hold(step, key)
 
-    def _on_update(self, key: int, scale: Any, loss_scale: Any, unless: Any) -> None:
+    def _on_update(self, optimizer: Any, scale: Any, loss_scale: Any, unless: Any) -> None:
         # An engine clears the gradients itself, and FSDP 1 keeps them out of sight during a pass.
         if self._probes and not self._placements.engines and not self._placements.pieces:
-            self._probes.on_update(next(each for each in self._optimizers or () if id(each) == key))
+            self._probes.on_update(optimizer)
         if (step := self._step_of_update()) is not None:
-            self._gradients.read(step, key, scale, loss_scale, unless)
+            self._gradients.read(step, id(optimizer), scale, loss_scale, unless)
 
     def read_gradients(self) -> None:
         if (step := self._step_of_update()) is not None:

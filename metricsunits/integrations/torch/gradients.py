@@ -1,6 +1,6 @@
 """Reading gradients: when the user asks, else as the optimizers step, or with none at the end of the step."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -39,8 +39,11 @@ class GradientGroup:
     def read_early(self, step: int, is_unscaled: bool) -> None:
         """The rows wait for `read` or `settle`. A later call in the same step replaces them."""
         if step != self.last_step and self._tensors:
-            self._early = _Early(step, self.names, [], [], is_unscaled)
-            self._measure(step, self._early.gaps.append, deliver=self._early.results.append)
+            self._early = early = _Early(step, self.names, [], [], is_unscaled)
+            gradients = self._gradients(early.gaps.append)
+            self._recorder.measure(
+                step, self.names, gradients, on_host=self._plain, deliver=early.results.append
+            )
 
     def hold(self, step: int) -> None:
         """`read_early`, unless that was called."""
@@ -53,7 +56,10 @@ class GradientGroup:
             self.settle(loss_scale, unless)
         elif step != self.last_step and self._tensors:
             self.last_step = step
-            self._measure(step, self._report, scale=scale, unless=unless)
+            gradients = self._gradients(self._report)
+            self._recorder.measure(
+                step, self.names, gradients, on_host=self._plain, scale=scale, unless=unless
+            )
 
     def settle(self, loss_scale: Any, unless: Any) -> None:
         """Record the gradients that were read early."""
@@ -73,15 +79,17 @@ class GradientGroup:
     def _report(self, gap: Gap) -> None:
         self._recorder.recording.guard.report(gap, "unreadable gradients")
 
-    def _measure(self, step: int, on_gap: Callable[[Gap], None], **how: Any) -> None:
-        gradients = list(map(_GRADIENT, self._tensors)) if self._plain else [None] * len(self._tensors)
-        for at, tensor in enumerate(() if self._plain else self._tensors):
+    def _gradients(self, on_gap: Callable[[Gap], None]) -> Sequence[Any]:
+        if self._plain:
+            return tuple(map(_GRADIENT, self._tensors))
+        gradients = [None] * len(self._tensors)
+        for at, tensor in enumerate(self._tensors):
             try:
                 gradients[at] = self._gradient_of(tensor)
             except Unmeasurable as why:
                 name = ".".join(self.names[at])
                 on_gap(Gap(name, Reason.UNSEEN, f"{name} {why}", "arrays"))
-        self._recorder.measure(step, self.names, gradients, on_host=self._plain, **how)
+        return gradients
 
 
 class Gradients:
@@ -91,6 +99,7 @@ class Gradients:
         """`gradient_of` gives this rank's part of a parameter's gradient, or raises `Unmeasurable`."""
         self._recording, self._gradient_of = recording, gradient_of
         self._groups: dict[frozenset[int], GradientGroup] = {}
+        self._has_early = False  # Whether some may be waiting for `settle`.
 
     def assign(self, parameters: dict[Name, Any], members: dict[int, set[int]], plain: bool) -> None:
         """`members` holds the ids of each optimizer's parameters."""
@@ -126,12 +135,14 @@ class Gradients:
 
     def hold(self, step: int, key: int) -> None:
         """Measure now what `read` is to record for the optimizer `key`."""
+        self._has_early = True
         for owners, group in self._groups.items():
             if key in owners or not owners:
                 self._recording.guard.call("gradients", "arrays", group.hold, step)
 
     def read_early(self, step: int, is_unscaled: Callable[[int], bool], unfinished: Set[int]) -> None:
         """All but those of the `unfinished` optimizers. `is_unscaled` tells of an id whether a scaler has unscaled."""
+        self._has_early = True
         for owners, group in self._groups.items():
             if owners.isdisjoint(unfinished):
                 self._recording.guard.call(
@@ -143,6 +154,9 @@ class Gradients:
 
         If another one did, they are left over from an earlier update, or made by a loss that is not theirs.
         """
+        if not self._has_early:
+            return
+        self._has_early = False
         others_stepped = any(group.last_step == self._recording.step for group in self._groups.values())
         for group in self._groups.values():
             group.settle(loss_scale, skipped or others_stepped)

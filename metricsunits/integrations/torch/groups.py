@@ -4,6 +4,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from numbers import Real
 from operator import is_
 from typing import Any
@@ -26,6 +27,10 @@ class _Known:
     objects: dict[int, list[Any]] = field(default_factory=dict)
     numbers: dict[tuple[int, str], float] = field(default_factory=dict)
 
+    def holds(self, number: int, group: dict[str, Any]) -> bool:
+        before = self.objects.get(number, ())
+        return len(before) == len(group) and all(map(is_, before, group.values()))
+
 
 class Groups:
     def __init__(self, recording: Recording, due: Callable[[], int | None]) -> None:
@@ -36,16 +41,19 @@ class Groups:
 
     def read(self, optimizer: Any) -> None:
         """Before an update. The first is read on any step, since only then does its state show what was loaded."""
-        known, step = self._known.get(optimizer), self._due()
-        is_first = known is None
+        known = self._known.get(optimizer)
+        if known is None or not all(map(known.holds, count(), optimizer.param_groups)):
+            self._read(optimizer, known)
+
+    def _read(self, optimizer: Any, known: _Known | None) -> None:
+        step, is_first = self._due(), known is None
         if known is None:
             known = self._known[optimizer] = _Known(self._name_for(optimizer))
             step = self._recording.step if self._recording.active else None
         if step is None:
             return
         for number, group in enumerate(optimizer.param_groups):
-            before = known.objects.get(number, ())
-            if len(before) == len(group) and all(map(is_, before, group.values())):
+            if known.holds(number, group):
                 continue
             settings = dict(_settings_of(group)) | (_state_of(optimizer, group) if is_first else {})
             in_place = (each for key, each in group.items() if key not in _MEMBERS)

@@ -35,7 +35,7 @@ def _unwrapped(given: Any, meet: Callable[[Any], None]) -> Any:
 
 
 class Optimizers:
-    """Calls `on_update(key, scale, loss_scale, unless)` when the gradients of the optimizer with that id are final.
+    """Calls `on_update(optimizer, scale, loss_scale, unless)` when the gradients of that optimizer are final.
 
     Its own gradients are still multiplied by `scale` and all others by `loss_scale`, where not None; the
     update happens `unless` that is nonzero. An optimizer that was not given is taken on when it first steps, if
@@ -46,7 +46,7 @@ class Optimizers:
         self,
         given: Sequence[Any],
         scaler: Any,
-        on_update: Callable[[int, Any, Any, Any], None],
+        on_update: Callable[[Any, Any, Any, Any], None],
         is_watched: Callable[[Any], bool],
         recording: Recording,
         due: Callable[[], int | None],
@@ -67,8 +67,8 @@ class Optimizers:
         self._groups = Groups(recording, due)
         self._overflows: dict[int, Any] = {}  # By id of each optimizer that ran: what a fused one was told.
         self._rates: dict[int, list[Any]] = {}  # A scheduler may have moved on by the end of the step.
-        self._last_to_step: set[int] = set()
-        self._sizes: list[tuple[int, int]] = []
+        self._last_to_step: dict[int, list[Any]] = {}
+        self._sizes: list[int] = []
         self._rows = recording.outbox("facts").queue(Layout("updates"))
         for optimizer in optimizers:
             self._take_on(optimizer)
@@ -124,7 +124,7 @@ class Optimizers:
             scaler, scale = engine.scaler, self._engine_scale
             self._overflows[key] = skipped = engine.was_skipped or (bool(scaler) and scale_of(scaler) < scale)
             # Under a loss scale an overflow is routine. Without one, those gradients are what went wrong.
-            self._on_update(key, scale, scale, None if scale is None else skipped)
+            self._on_update(engine, scale, scale, None if scale is None else skipped)
 
         if id(engine.inner) in self._optimizers:
             self._let_go(id(engine.inner))
@@ -172,7 +172,7 @@ class Optimizers:
         self._overflows[id(optimizer)] = overflow
         self._rates[id(optimizer)] = _rates_of(optimizer)
         self._on_update(
-            id(optimizer), getattr(optimizer, "grad_scale", None), self.scalers.calling_scale(), overflow
+            optimizer, getattr(optimizer, "grad_scale", None), self.scalers.calling_scale(), overflow
         )
 
     def survey(self) -> dict[int, set[int]]:
@@ -184,10 +184,12 @@ class Optimizers:
         """Whether optimizers or parameters were added or removed since `survey`."""
         return self._group_sizes() != self._sizes
 
-    def _group_sizes(self) -> list[tuple[int, int]]:
-        return [
-            (key, len(group["params"])) for key, one in self._optimizers.items() for group in one.param_groups
-        ]
+    def _group_sizes(self) -> list[int]:
+        sizes = []
+        for key, one in self._optimizers.items():
+            for group in one.param_groups:
+                sizes += key, len(group["params"])
+        return sizes
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._optimizers.values())
@@ -196,7 +198,7 @@ class Optimizers:
         """`settle` is told the step's loss scale, and whether a scaler kept an optimizer from stepping."""
         overflows, rates = self._overflows, self._rates
         self._overflows, self._rates = {}, {}
-        self._last_to_step = set(rates) or self._last_to_step
+        self._last_to_step = rates or self._last_to_step
         withheld, scale = self.scalers.close_step(overflows.keys())
         if self._engine_scale is not None:
             scale, self._engine_scale = self._engine_scale, None
@@ -204,20 +206,26 @@ class Optimizers:
         if not record:
             return
         if not rates:  # The rates in force, of those that are in use.
-            in_use = self._last_to_step & self._optimizers.keys() or self._optimizers
+            in_use = self._last_to_step.keys() & self._optimizers.keys() or self._optimizers
             rates = {key: _rates_of(self._optimizers[key]) for key in in_use}
             for key in in_use:
                 self._groups.read(self._optimizers[key])
-        values = [scale, *overflows.values(), *chain.from_iterable(rates.values())]
+        values = [scale, *overflows.values()]
+        for each in rates.values():
+            values += each
         self._transfer.with_numbers(values, self._add_row, step, withheld, len(overflows))
 
     def _add_row(self, step: int, withheld: bool, ran: int, numbers: list[Any]) -> None:
         scale, overflows, rates = numbers[0], numbers[1 : ran + 1], numbers[ran + 1 :]
-        row = {"step": step, "stepped": not all(overflows), "skipped": withheld or any(overflows)}
-        lr = float(max(rates)) if rates else None
-        self._rows.append({**row, "lr": lr, "loss_scale": None if scale is None else float(scale)})
+        stepped, skipped = not all(overflows), bool(withheld or any(overflows))
+        lr, scale = float(max(rates)) if rates else None, None if scale is None else float(scale)
+        self._rows.append(
+            {"step": step, "stepped": stepped, "skipped": skipped, "lr": lr, "loss_scale": scale}
+        )
         if tripwire := self._recording.tripwire:
-            tripwire.update = Update(step, bool(row["stepped"]), bool(row["skipped"]), scale is not None)
+            tripwire.has_optimizer = True
+            if scale is not None:
+                tripwire.scaled_update = Update(step, stepped, skipped)
 
     def detach(self) -> None:
         self._on_any_step.remove()

@@ -29,7 +29,9 @@ TURN, LEAST_TURNS = 8 * TASK, 16
 # Reading the settings that limit the threads takes as long as measuring 30,000 elements.
 CALLS_PER_LOOK = 16
 
-_ROOMS, _BINS, _FILLED = map((JOB.names or ()).index, ("rooms", "bins", "filled"))
+_ROOMS, _BINS, _FILLED, _TEAM, _PARALLEL, _SPOILT = map(
+    (JOB.names or ()).index, ("rooms", "bins", "filled", "team", "parallel", "spoilt")
+)
 
 
 @functools.cache
@@ -40,15 +42,20 @@ def _entry_points() -> tuple[Any, Any]:
     return recognise, ctypes.CFUNCTYPE(word, word)(address_of("measure"))
 
 
+def _help(measure: Any, job: "array[int]") -> Any:
+    return measure(address(job))
+
+
 class NativeMeter(Meter):
     def __init__(self, keeps_copies: bool) -> None:
         super().__init__(keeps_copies)
         self._names: Names = ()
+        self._places = range(0)
         self._others: NumpyMeter | None = None  # For complex arrays.
         self._forgotten: set[Hashable] = set()
         self._sources = Sources(0, keeps_copies)
-        self._strangers = self._statistics = self._totals = self._job = zeros(0)
-        self._worthwhile_threads = self._openmp_threads = self._most_bins = self._room_bytes = 0
+        self._strangers = self._statistics = self._totals = self._job = self._bins = zeros(0)
+        self._worthwhile_threads = self._openmp_threads = self._room_bytes = 0
         self._calls = self._allowed_threads = 0
 
     def forget(self, name: Hashable) -> None:
@@ -70,7 +77,13 @@ class NativeMeter(Meter):
             if name in places:
                 sources.take_over(index, self._sources, places.pop(name))
         buffers = zeros(8 * len(names)), zeros(len(names) * STATISTICS.itemsize)
-        self._names, self._sources, (self._strangers, self._statistics) = names, sources, buffers
+        everyone = range(len(names))
+        self._names, self._places, self._sources, (self._strangers, self._statistics) = (
+            names,
+            everyone,
+            sources,
+            buffers,
+        )
 
     def measure(self, names: Names, values: Sequence[Any], wanted: Wanted = Wanted.ROWS) -> Measured:
         if self._forgotten or (names is not self._names and names != self._names):
@@ -79,33 +92,33 @@ class NativeMeter(Meter):
         if len(values) != len(names):
             raise ValueError(f"{len(values)} values were given for {len(names)} names")
         recognise, measure = _entry_points()
-        strangers = recognise(values, len(values), sources.address, self._strangers.buffer_info()[0])
+        strangers: Sequence[int] = self._places
+        if sources.has_ndarrays:
+            found = recognise(values, len(values), sources.address, self._strangers.buffer_info()[0])
+            strangers = self._strangers[:found]
         declined: dict[int, Any] = {}
-        temporaries = sources.meet(values, self._strangers[:strangers], declined) if strangers else None
+        temporaries = sources.meet(values, strangers, declined) if strangers else None
         others = self._measure_others(declined, wanted) if declined or self._others else None
         if sources.resized:
             self._plan()
         job = self._job[:]  # A job of its own, since a helper may come to it late.
-        bins = np.empty(self._most_bins, BIN) if wanted is Wanted.HISTOGRAMS else None
-        if bins is not None:
-            job[_BINS] = bins.ctypes.data
+        if wanted is Wanted.HISTOGRAMS:
+            self._bins = self._bins or zeros(sources.most_bins() * BIN.itemsize)
+            job[_BINS] = address(self._bins)
         if self._room_bytes:  # Made for each call, since every module's output may have a meter of its own.
             rooms = np.empty(self._room_bytes, np.uint8)
             job[_ROOMS] = -(-rooms.ctypes.data // LINE) * LINE
-        job_address = job.buffer_info()[0]
+        if self._openmp_threads:
+            job[_TEAM], job[_PARALLEL] = openmp.team(self._openmp_threads)
         try:
-            shared = self._openmp_threads and openmp.run(
-                address_of("measure"), job_address, self._openmp_threads
-            )
-            if not shared and self._worthwhile_threads > 1 and (helpers := self._helpers()):
-                threads.helpers.offer(lambda: measure(address(job)), helpers)
+            if not job[_TEAM] and self._worthwhile_threads > 1 and (helpers := self._helpers()):
+                threads.helpers.offer(functools.partial(_help, measure, job), helpers)
         finally:  # Even after Ctrl-C, no helper may be left reading the arrays.
-            rows = measure(job_address | LEADS)
+            rows = measure(job.buffer_info()[0] | LEADS)
         del temporaries
-        measured = Measured(
-            self._statistics.tobytes(), rows, b"" if bins is None else bins[: job[_FILLED]].tobytes()
-        )
-        return measured.joined(others, range(len(names))) if others else measured
+        bins = self._bins[: job[_FILLED] * len(BIN)].tobytes() if job[_FILLED] else b""
+        measured = Measured(self._statistics.tobytes(), rows, bins, 0.0, not job[_SPOILT])
+        return measured.joined(others, self._places) if others else measured
 
     def _helpers(self) -> int:
         if self._calls % CALLS_PER_LOOK == 0:
@@ -134,7 +147,8 @@ class NativeMeter(Meter):
             "sources": self._sources.address,
             "totals": address(self._totals),
             "statistics": address(self._statistics),
+            "entry": address_of("measure"),
         }
         self._job = array("q", job.values())
-        self._most_bins = self._sources.most_bins()
+        self._bins = zeros(0)
         self._sources.resized = False

@@ -30,7 +30,12 @@ SOURCE = record(
 # One step's work: `count` SOURCE records, a TOTALS record for each task, a STATISTICS record for each source.
 # `bins` is 0, or room for the BIN records of all histograms; `filled` is then set to their number.
 # A thread takes `turn` tasks at a time. `rooms` has `ROOM` bytes for each thread, if any source has a walk.
-JOB = record(integers="taken done rooms_taken tasks turn count sources totals statistics rooms bins filled")
+# Unless `team` is 0, so many threads of OpenMP share the work: `parallel` starts them, and they call `entry`.
+# `spoilt` is set to the number of arrays that hold a NaN or an inf.
+JOB = record(
+    integers="taken done rooms_taken tasks turn count sources totals statistics rooms bins filled "
+    "team parallel entry spoilt"
+)
 
 # The lowest bit of a job's address marks the thread that is to report. OpenMP passes only one argument.
 LEADS = 1

@@ -51,12 +51,14 @@ class Sources:
     def __init__(self, count: int, keeps_copies: bool) -> None:
         self.keeps_copies = keeps_copies
         self.resized = True
+        self.has_ndarrays = False  # Or has had. The machine code knows no other values.
         self._slots: list[_Slot | None] = [None] * count
         self._words = zeros(count * SOURCE.itemsize)
         self.address = address(self._words)
 
     def take_over(self, index: int, other: "Sources", origin: int) -> None:
         self._slots[index], self._words[_span(index)] = other._slots[origin], other._words[_span(origin)]
+        self.has_ndarrays |= other.has_ndarrays
 
     def baseline(self, index: int) -> Baseline | None:
         slot = self._slots[index]
@@ -134,7 +136,7 @@ class Sources:
             words[start + _TYPE] = 0  # After Ctrl-C, no address may stand for a dtype that was let go.
             slot.kind, slot.dtype, slot.tensor = type(value), plain.dtype, None
             words[start + _TYPE], words[start + _DESCR] = id(slot.kind), id(slot.dtype)
-            words[start + _DATA] = plain.ctypes.data
+            words[start + _DATA], self.has_ndarrays = plain.ctypes.data, True
 
     def _slot_for(self, index: int, form: Form) -> _Slot:
         """The place's slot, made anew for a new form. The baseline stays if only the layout has changed."""

@@ -47,7 +47,7 @@ class Alerts:
     def take_in(self, step: int) -> None:
         """All rows of `step` are queued. Those from a device come some time after the step was closed."""
         self._whole_step, tripwire = step, self._tripwire
-        if tripwire.sightings or (tripwire.update and tripwire.update.is_scaled):
+        if tripwire.sightings or tripwire.scaled_update:
             self._bad_values += self._values.after_step(step)
 
     def after_step(self, now_ns: int) -> None:
@@ -132,9 +132,7 @@ class Alerts:
             self._on_finding(self._findings.popleft())
 
     def _log_first(self, values: list[Sighting]) -> None:
-        if (
-            self._tripwire.update is None
-        ):  # With no optimizer on record, a loss scaler may have skipped these.
+        if not self._tripwire.has_optimizer:  # Then a loss scaler may have skipped these, unseen.
             values = [each for each in values if not is_gradient(each)]
         if self._has_logged or not values or not (writer := self._recording.writer):
             return

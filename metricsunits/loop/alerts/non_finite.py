@@ -38,8 +38,8 @@ class NonFiniteValues:
                 tripwire.sightings.append(each)
             else:
                 self._waiting.setdefault(each.name, each)
-        update = tripwire.update
-        is_scaled = update is not None and update.step == step and update.is_scaled
+        update = tripwire.scaled_update
+        is_scaled = update is not None and update.step == step
         if update and is_scaled and (update.stepped or update.skipped):
             self._count(step, update.skipped)
         is_open = is_scaled and self._last_tried < step

@@ -113,18 +113,18 @@ class Target:
     def close_step(self, step: int) -> None:
         if type(self._target) is dict and not self._target and self._is_only_for_scalars():
             return
-        call = self._recording.guard.call
+        call, record = self._recording.guard.call, self._cadence.records(step)
         if self._observed_step is None:
             if step == self._first_step:
                 call("placements", "tensors", self._look_again)
-            if self._cadence.reads(step, keeps_copies=True):
-                call("weights", "arrays", self._read_weights, step, self._cadence.records(step))
+            if record or self._cadence.reads(step, keeps_copies=True):
+                call("weights", "arrays", self._read_weights, step, record)
             if step == self._first_step + _PATIENCE:
                 call("weights", "arrays", self._check_that_it_moves)
-        elif step != self._observed_step and self._cadence.records(step):
+        elif step != self._observed_step and record:
             message = "run.observe was not called in this step"
             self._recording.guard.report(Gap("weights", Reason.UNSEEN, message, "arrays"))
-        for gap in self._inventory.refused if self._inventory and self._cadence.records(step) else ():
+        for gap in self._inventory.refused if self._inventory and record else ():
             self._recording.guard.count(gap)
         for adapter in self._adapters.values():
             adapter.close_step(step)
@@ -187,7 +187,7 @@ class Target:
         self._weights_step = step
         if is_stale and step in self._cadence.urgent:
             self._without_copies.measure(step, inventory.names, values, on_host=inventory.plain)
-        elif record:
+        elif record and (self._weights.rowless or self._rowless or not inventory.plain):
             self._note_rowless(inventory, values)
 
     def _note_rowless(self, inventory: Inventory, values: Sequence[Any]) -> None:
@@ -208,10 +208,11 @@ class Target:
 
     def _current(self) -> tuple[Inventory, Sequence[Any]]:
         inventory = self._inventory
-        if inventory is not None and not any(adapter.is_outdated() for adapter in self._adapters.values()):
-            values = inventory.weights()
-            if values is not None:
-                return inventory, values
+        for adapter in self._adapters.values():
+            if adapter.is_outdated():
+                inventory = None
+        if inventory is not None and (values := inventory.weights()) is not None:
+            return inventory, values
         inventory = self._take_inventory()
         return inventory, inventory.weights(check=False) or ()
 

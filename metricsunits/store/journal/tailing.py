@@ -15,7 +15,7 @@ from metricsunits.store.segments.reading import Segment
 
 
 class _Reopener(Opener):
-    """Opens only the files of the writers named `only`, no final segment a second time, and no frame that was `read`."""
+    """Opens only the files of the writers named `only`, and no final segment or frame that it has had."""
 
     def __init__(self, final: dict[Path, Segment], read: dict[Path, StreamFile], only: str | None) -> None:
         super().__init__()

@@ -71,6 +71,7 @@ class Probes:
         self._steps, self._passes, self._origins = _Schedule(), 0, 0
         self._updates: weakref.WeakKeyDictionary[Any, _Schedule] = weakref.WeakKeyDictionary()
         self._cycles: weakref.WeakKeyDictionary[Any, Cycle] = weakref.WeakKeyDictionary()
+        self._has_cycles = False  # If not, there are none. This is quicker to ask.
         self._with_several_passes: weakref.WeakSet[Any] = weakref.WeakSet()  # Of the optimizers.
         self._modes, self._dead, self._outsiders = Modes(), layers.DeadUnits(), build.Outsiders()
         self._keepsakes: weakref.WeakSet[_Keepsake] = weakref.WeakSet()
@@ -103,10 +104,17 @@ class Probes:
 
     def on_update(self, optimizer: Any) -> None:
         """Its gradients are final."""
-        self._call(self._next_cycle, optimizer)
+        self._call(self._count_update, optimizer)
 
-    def _next_cycle(self, optimizer: Any) -> None:
+    def _count_update(self, optimizer: Any) -> None:
         schedule = self._updates.get(optimizer) or self._updates.setdefault(optimizer, _Schedule())
+        if self._has_cycles or schedule.is_due:
+            self._next_cycle(optimizer, schedule)
+            self._has_cycles = bool(self._cycles)
+        else:
+            schedule.count += 1
+
+    def _next_cycle(self, optimizer: Any, schedule: _Schedule) -> None:
         if cycle := self._cycles.pop(optimizer, None):
             norms, facts = cycle.end()
             step = self._recording.step
@@ -131,8 +139,10 @@ class Probes:
 
     def _before_pass(self, loss: Any) -> Callable[[], None] | None:
         self._call(self._begin_pass, loss)
+        if not self._afterwards:
+            return None
         afterwards, self._afterwards = self._afterwards, []
-        return partial(self._end_pass, afterwards) if afterwards else None
+        return partial(self._end_pass, afterwards)
 
     def _end_pass(self, afterwards: list[Callable[[], object]]) -> None:
         with torch.no_grad():
@@ -142,11 +152,11 @@ class Probes:
     def _begin_pass(self, loss: Any) -> None:
         if not self._recording.active:
             return
-        if not loss.is_cpu and (
+        if not (is_cpu := loss.is_cpu) and (
             not is_plain(loss) or (loss.is_cuda and torch.cuda.is_current_stream_capturing())
         ):
             return
-        if self._cycles:
+        if self._has_cycles:
             outline = cache(partial(self._outline, loss))
             for cycle in list(self._cycles.values()):
                 cycle.before_pass(outline)
@@ -163,9 +173,9 @@ class Probes:
         # To ask that of a loss on a device would mean to wait for it.
         has_failed = (
             self._origins < _MOST_ORIGINS
-            and loss.is_cpu
+            and is_cpu
             and loss.ndim == 0
-            and not self._recording.transfer.backends.on_device(loss)
+            and not self._recording.transfer.backends.treats_cpu_as_device
             and not math.isfinite(loss.item())
         )
         if has_failed:

@@ -11,6 +11,7 @@ import numpy as np
 
 from metricsunits.kernels import checksum
 from metricsunits.kernels.checksum import BLOCK, GOLDEN
+from metricsunits.kernels.native.records import TASK
 from metricsunits.kernels.native.source import passes, tally
 from metricsunits.kernels.native.source.elements import Element
 from metricsunits.kernels.native.source.lanes import F32
@@ -25,7 +26,7 @@ mix = jitable(checksum.mix)
 
 
 def kernel(element: Element, keeps_copy: bool) -> Callable[..., int]:
-    """The function that adds `count` contiguous elements, from index `start` of their array, to totals.
+    """The function that adds `count` contiguous elements, from index `start` of their array, to their task's totals.
 
     Unless `counts` is 0, it also adds them to the histogram there. The last three arguments say what
     to prefetch during the last block, as for `passes.sweep`.
@@ -52,8 +53,12 @@ def kernel(element: Element, keeps_copy: bool) -> Callable[..., int]:
         next_copy: int,
         pitch: int,
     ) -> int:
-        before, block = reserve_block(), totals_at(reserve_totals(), 0)
+        before, spare = reserve_block(), reserve_totals()
         while count > 0:
+            is_first = (
+                start % TASK == 0
+            )  # It needs no merging, which for a small array is a tenth of the work.
+            block = totals_at(totals if is_first else spare, 0)
             size = BLOCK if count > BLOCK else count
             data_after = data + BLOCK * itemsize if count > BLOCK else next_data
             copy_after = copy + BLOCK * itemsize if count > BLOCK else next_copy
@@ -91,7 +96,8 @@ def kernel(element: Element, keeps_copy: bool) -> Callable[..., int]:
 
             start += BLOCK
             block.checksum = np.int64(mix(weighted + np.uint64(start // BLOCK) * GOLDEN)) + size
-            merge(totals_at(totals, 0), block)
+            if not is_first:
+                merge(totals_at(totals, 0), block)
             data, copy = data_after, copy_after
             count -= BLOCK
         return 0

@@ -8,6 +8,7 @@ from metricsunits.kernels.native.records import JOB, LEADS, LINE, ROOM, SOURCE, 
 from metricsunits.kernels.native.source.gathering import gather
 from metricsunits.kernels.native.source.memory import (
     call_kernel,
+    call_parallel,
     fetch_add,
     int32_at,
     jitable,
@@ -17,7 +18,7 @@ from metricsunits.kernels.native.source.memory import (
     words_at,
 )
 from metricsunits.kernels.native.source.totals import totals_at
-from metricsunits.kernels.statistics import STATISTICS, TOTALS, clear, merge, report
+from metricsunits.kernels.statistics import STATISTICS, TOTALS, merge, report
 
 job_at, source_at, statistics_at = record_at(JOB), record_at(SOURCE), record_at(STATISTICS)
 bin_at = record_at(BIN)
@@ -76,6 +77,8 @@ def measure(argument: int) -> int:
     """
     job_address = argument & ~LEADS
     job = job_at(job_address, 0)
+    if argument & LEADS and job.team:
+        call_parallel(job.parallel, job.entry, job_address, job.team)
     index = first_task = task = end_of_turn = done = room = 0
     while True:
         if task == end_of_turn:
@@ -127,7 +130,6 @@ def _add_words(own: int, shared: int, count: int) -> None:
 
 @jitable
 def _run_task(source: Any, following: Any, start: int, totals: int, counts: int, room: int) -> None:
-    clear(totals_at(totals, 0))
     count, offset = TASK if start + TASK < source.size else source.size - start, start * source.itemsize
     if source.walk_axes:
         _run_gathered(source, start, count, totals, counts, room)
@@ -174,6 +176,7 @@ def _report_all(job: Any) -> int:
                 merge(totals, totals_at(job.totals, task))
             report(totals, source.copy != 0, out)
             reported += 1
+            job.spoilt += totals.nans + totals.infs > 0
             if job.bins:
                 _report_bins(job, source, index)
         task = source.end_task

@@ -93,4 +93,12 @@ def call_kernel(builder: Any, address: Any, *arguments: Any) -> Any:
     return builder.call(builder.inttoptr(address, ir.FunctionType(I64, [I64] * 9).as_pointer()), arguments)
 
 
+@primitive(types.void, *[types.int64] * 4)
+def call_parallel(builder: Any, address: Any, entry: Any, argument: Any, team: Any) -> None:
+    """`address` is that of `GOMP_parallel`."""
+    word = ir.IntType(32)
+    function = builder.inttoptr(address, ir.FunctionType(ir.VoidType(), [I64, I64, word, word]).as_pointer())
+    builder.call(function, [entry, argument, builder.trunc(team, word), word(0)])
+
+
 sched_yield = types.ExternalFunction("sched_yield", types.int32())

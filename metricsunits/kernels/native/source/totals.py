@@ -10,7 +10,7 @@ from metricsunits.kernels.native.source.memory import OPTIONS, jitable, primitiv
 
 totals_at = record_at(statistics.TOTALS)
 
-for _name in ("lesser", "scale_for", "rescaled", "finite_in", "clear", "merge", "report"):
+for _name in ("lesser", "scale_for", "rescaled", "finite_in", "merge", "report"):
     jitable(getattr(statistics, _name))
 
 
