@@ -185,7 +185,7 @@ class Optimizers:
         return self._group_sizes() != self._sizes
 
     def _group_sizes(self) -> list[int]:
-        sizes = []
+        sizes: list[int] = []
         for key, one in self._optimizers.items():
             for group in one.param_groups:
                 sizes += key, len(group["params"])

@@ -116,7 +116,7 @@ class NativeMeter(Meter):
         finally:  # Even after Ctrl-C, no helper may be left reading the arrays.
             rows = measure(job.buffer_info()[0] | LEADS)
         del temporaries
-        bins = self._bins[: job[_FILLED] * len(BIN)].tobytes() if job[_FILLED] else b""
+        bins = self._bins[: job[_FILLED] * BIN.itemsize // 8].tobytes() if job[_FILLED] else b""
         measured = Measured(self._statistics.tobytes(), rows, bins, 0.0, not job[_SPOILT])
         return measured.joined(others, self._places) if others else measured
 
