@@ -1,9 +1,12 @@
 """A loop hears of trouble while it runs, from a real checking process."""
 
 import math
+import os
 import pickle
+import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,6 +15,7 @@ import pytest
 import metricsunits as mu
 from metricsunits.loop.alerts import alerts
 from metricsunits.loop.alerts.checker import Checker
+from metricsunits.recording.system.workers import HELPER, Workers
 from tests.loop.support import finish, small_model, start
 
 REAL_ANSWERS = Checker.answers
@@ -122,6 +126,16 @@ def test_a_resumed_run_is_not_stopped_by_the_nan_that_ended_its_last_attempt(clo
     with second.run:
         second.step(30, seconds=0.25)
     assert mu.load("run").status == "complete"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="child processes are sampled on Linux only")
+def test_the_checking_process_is_not_taken_for_a_part_of_the_training(clock):
+    loop = Loop(clock)
+    with loop.run:
+        loop.step(60, seconds=0.2)
+        (checker,) = checkers()
+        assert HELPER in checker.environ()
+        assert checker.pid not in [each.pid for each in Workers(Path("/"), os.getpid(), str, print).read()]
 
 
 def test_the_training_outlives_its_checking_process(clock, warned):

@@ -1,5 +1,6 @@
 """The process that checks a loop's run. Its standard input is a socket, and its argument the loop's process id."""
 
+import gc
 import os
 import socket
 import sys
@@ -9,6 +10,7 @@ import time
 from metricsunits.diagnosis.live.causes import Published
 from metricsunits.diagnosis.live.messages import Answer, Inbox, Occasion, Request, packed
 from metricsunits.diagnosis.live.monitor import Monitor
+from metricsunits.diagnosis.rules import all_rules
 from metricsunits.errors import first_line
 from metricsunits.store.journal.reading import read_states
 from metricsunits.store.writers import Status, WriterRecord
@@ -59,6 +61,8 @@ def _findings(monitor: Monitor, request: Request) -> list[Published]:
 
 def main() -> None:
     threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
+    all_rules()
+    gc.freeze()  # So that a collection passes over the libraries.
     connection, inbox, monitor = socket.socket(fileno=0), Inbox(), None
     while data := connection.recv(1 << 16):
         for request in inbox.feed(data):
@@ -68,6 +72,7 @@ def main() -> None:
             except Exception as error:  # The loop logs it, and the next check may well succeed.
                 answer = packed(Answer([], first_line(error)))
             connection.sendall(answer)
+            gc.collect()  # Cycles hold a check's rows, and few new objects would prompt Python to look for them.
 
 
 if __name__ == "__main__":

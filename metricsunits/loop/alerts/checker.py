@@ -12,8 +12,16 @@ import weakref
 from contextlib import suppress
 
 from metricsunits.diagnosis.live.messages import Answer, Inbox, Request, packed
+from metricsunits.recording.system.workers import HELPER
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_SETTINGS = {
+    **dict.fromkeys((HELPER, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    # Each check reuses the memory of the last. Giving it back and mapping it again would take a third of the time.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 # A script may have restored the default for SIGPIPE, which would end it if the process is gone.
 _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 
@@ -34,7 +42,7 @@ class Checker:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+                env={**os.environ, **_SETTINGS, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 start_new_session=True,  # Ctrl-C is for the loop, which may catch it and go on.
             )
         # Also for a run that is dropped, or left open to the end.

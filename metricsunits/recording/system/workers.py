@@ -10,6 +10,8 @@ from typing import NamedTuple
 from metricsunits.recording.system.probes import Note, Probe, Row
 from metricsunits.store.schemas import SYSTEM_WORKERS
 
+# A process with this in its environment is ours. Its memory and its time are not the training's.
+HELPER = "METRICSUNITS_HELPER"
 _LOADER_WORKER = b"pt_data_worker"  # What PyTorch calls them.
 _TICKS, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 # To tell shared pages from a process's own, the kernel walks them all. That may take this share of a core,
@@ -54,13 +56,14 @@ class _Descendants:
         self._seen = {str(own_pid)}
         self._own_pid = own_pid
         self._known: list[_Process] = []
+        self._young: set[int] = set()
 
-    def _is_another_rank(self, pid: int) -> bool:
-        """Lightning's first rank starts the others, and those record themselves."""
+    def _is_apart(self, pid: int) -> bool:
+        """A helper of ours, or a rank that Lightning's first one has started and that records itself."""
         with suppress(OSError):
-            for entry in _read(self._proc, pid, "environ").split(b"\0"):
-                if entry.startswith(b"LOCAL_RANK="):
-                    return entry.partition(b"=")[2] != os.environb.get(b"LOCAL_RANK")
+            own = dict(entry.partition(b"=")[::2] for entry in _read(self._proc, pid, "environ").split(b"\0"))
+            rank = os.environb.get(b"LOCAL_RANK")
+            return HELPER.encode() in own or own.get(b"LOCAL_RANK", rank) != rank
         return False
 
     def now(self) -> list[_Process]:
@@ -68,10 +71,13 @@ class _Descendants:
         new, self._seen = listed - self._seen, listed
         again = ((each, _process(self._proc, each.pid)) for each in self._known)
         found = [now for earlier, now in again if now and now.started == earlier.started]
-        family = {self._own_pid, *(each.pid for each in found)}
+        # One that was met between its fork and its exec still had its parent's environment.
+        found = [each for each in found if not (each.pid in self._young and self._is_apart(each.pid))]
+        family, self._young = {self._own_pid, *(each.pid for each in found)}, set()
         for each in sorted(filter(None, (_process(self._proc, int(pid)) for pid in new if pid.isdigit()))):
-            if each.parent in family and not self._is_another_rank(each.pid):
+            if each.parent in family and not self._is_apart(each.pid):
                 family.add(each.pid)
+                self._young.add(each.pid)
                 found.append(each)
         self._known = found
         return found

@@ -58,6 +58,16 @@ def test_workers_are_found_at_any_depth_and_strangers_and_other_ranks_are_not(tm
     assert [(row["name"][-1], row["pid"]) for row in notes] == [("0", 12), ("1", 13), ("0", 18)]
 
 
+def test_a_helper_of_ours_is_left_out_even_if_it_was_met_before_its_exec(tmp_path):
+    process(tmp_path, 10, 1, "python")
+    bench, _ = bench_of(tmp_path)
+    process(tmp_path, 11, 10, "python", share=3, environ="METRICSUNITS_HELPER=1")
+    process(tmp_path, 12, 10, "python", share=4)
+    assert memory(bench.next()) == {"r children": 4}
+    process(tmp_path, 12, 10, "python", share=4, environ="METRICSUNITS_HELPER=1")
+    assert memory(bench.next()) == {}
+
+
 def test_a_costly_look_at_the_shared_pages_is_rare_and_allocations_show_meanwhile(tmp_path):
     for pid, parent in (10, 1), (11, 10), (12, 10):
         process(tmp_path, pid, parent)
