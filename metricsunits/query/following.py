@@ -1,6 +1,7 @@
 """`Follower`: a view of a live run, whose size does not grow with the run."""
 
 from collections import Counter
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,10 @@ KEPT_ROWS, NEW_ROWS = 1 << 16, 1 << 21
 
 
 class Follower:
-    """Follows all writers in `folder`, or those whose name is `only`."""
+    """Follows all writers in `folder`, or those whose name is `only`, in all tables but the `unwanted`."""
 
-    def __init__(self, folder: Path, only: str | None = None) -> None:
-        self._tail = Tail(folder, only)
+    def __init__(self, folder: Path, only: str | None = None, unwanted: Container[str] = ()) -> None:
+        self._tail, self._unwanted = Tail(folder, only), unwanted
         self._excerpts: dict[tuple[Any, str], Excerpt] = {}
         self.rows_read = 0
         self.closed_steps: dict[
@@ -59,7 +60,7 @@ class Follower:
 
     def _take_in(self, parts: list[Part]) -> None:
         held = 0
-        for writer, table, piece in self._tail.new_rows(parts):
+        for writer, table, piece in self._tail.new_rows(parts, self._unwanted):
             self._excerpts.setdefault((writer, table), Excerpt(table)).add(piece)
             self.rows_read += len(piece)
             if (held := held + len(piece)) > NEW_ROWS:

@@ -16,8 +16,10 @@ from metricsunits.query.collecting import extent
 from metricsunits.query.following import Follower
 from metricsunits.query.narrowing import narrowed
 from metricsunits.query.results import Results, open_folder
+from metricsunits.store.schemas import HISTOGRAMS
 from metricsunits.store.tables import stored_rows
 
+UNREAD = (HISTOGRAMS,)  # By any rule.
 # A run of so many rows is diagnosed in a second or two, for which a loop can wait.
 QUICK_ROWS = 1 << 21
 # A longer diagnosis goes on beside the later checks, so that it holds up no NaN.
@@ -46,7 +48,7 @@ class Monitor:
             only,
             resumed_after,
         )
-        self._follower = Follower(folder, only)
+        self._follower = Follower(folder, only, UNREAD)
         self._suspected, self.told = Causes(), Causes()
         self._whole: Future[list[Published]] | None = (
             None  # The diagnosis of the whole run that is under way.
@@ -56,7 +58,7 @@ class Monitor:
 
     def move_to(self, folder: Path) -> None:
         if folder != self.folder:
-            self.folder, self._follower = folder, Follower(folder, self._only)
+            self.folder, self._follower = folder, Follower(folder, self._only, UNREAD)
 
     def check(self, last_step: int | None = None) -> list[Published]:
         began = time.thread_time()

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 OnFinding = Callable[[dict[str, Any]], object]
 
 # A finding is due within 50 steps or 10 s, whichever is later. The rest of that time is for the check itself.
-CHECK_STEPS, CHECK_NS = 35, 7 * 10**9
+CHECK_STEPS, CHECK_NS = 40, 8 * 10**9
 # How long the loop waits for the findings on a NaN, or at the end. Those on a NaN may still come later.
 PATIENCE_SECONDS = 15.0
 _POLL_NS = 10**8

@@ -1,6 +1,6 @@
 """Reading a journal as it grows: each row once, also when its file is sealed between two looks."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,8 +49,13 @@ class Tail:
         """Their open files may leave out the rows that `new_rows` has given."""
         return read_parts(self._folder, self._opener)
 
-    def new_rows(self, parts: list[Part]) -> Iterator[tuple[Any, str, pa.Table]]:
-        """The rows of `parts` that no earlier call gave, each piece with its writer's id and its table."""
+    def new_rows(
+        self, parts: list[Part], unwanted: Container[str] = ()
+    ) -> Iterator[tuple[Any, str, pa.Table]]:
+        """The rows of `parts` that no earlier call gave, each piece with its writer's id and its table.
+
+        Those of the `unwanted` tables are passed over.
+        """
         compaction = next((part.compaction for part in parts if part.compaction), None)
         files = [(part.state.record["id"], file) for part in parts for file in part.files]
         # A compaction that came after the first look holds the rows that were given already.
@@ -60,7 +65,7 @@ class Tail:
         for writer, file in files:
             held = (isinstance(file, Segment) and file.files) or {file.path.name: file.rows}
             known = sum(self._taken.get((writer, name), 0) for name in held)
-            chunks = file.chunks(None) if known < file.rows else ()
+            chunks = file.chunks(None) if known < file.rows and file.table not in unwanted else ()
             known -= file.rows_passed if isinstance(file, StreamFile) else 0
             for chunk in chunks:
                 if known < len(chunk):

@@ -10,6 +10,7 @@ import metricsunits as mu
 from metricsunits.diagnosis.live import monitor as module
 from metricsunits.diagnosis.live.monitor import Monitor
 from metricsunits.query import excerpts
+from tests.conftest import ROOT
 
 
 @pytest.fixture
@@ -75,3 +76,14 @@ def test_a_loop_that_waits_on_a_large_run_gets_its_nan_from_the_view(long_run, m
     ]
     assert not readings
     assert train(10) == []
+
+
+def test_no_rule_reads_a_table_that_the_view_leaves_out():
+    sources = [
+        path.read_text()
+        for path in (ROOT / "metricsunits/diagnosis").rglob("*.py")
+        if path.parent.name != "live"
+    ]
+    assert len(sources) > 50
+    for table in module.UNREAD:
+        assert not [text for text in sources if table.upper() in text or f'"{table}"' in text]
