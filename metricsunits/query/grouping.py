@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from metricsunits.store.encoding import LABELS, integers
+
 # Long columns are worked through in blocks, whose temporaries fit the cache and need no fresh memory.
 BLOCK = 1 << 16
 Names = TypeVar("Names")
@@ -30,7 +32,8 @@ def groups(*columns: pa.ChunkedArray | np.ndarray) -> tuple[np.ndarray, np.ndarr
         if isinstance(column, np.ndarray):
             codes = column
         elif pa.types.is_dictionary(column.type):
-            codes = _whole(column).indices.fill_null(-1).to_numpy()
+            indices = _whole(column).indices
+            codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
         elif pa.types.is_integer(column.type) and not column.null_count:
             codes = column.to_numpy()
         else:
@@ -70,11 +73,19 @@ class Numbering:
         if not columns:
             return np.full(len(rows), self.keys.setdefault((), self._first))
         group, first = groups(*(rows[name] for name in columns))
-        values = zip(*(rows[name].take(first).cast(pa.string()).to_pylist() for name in columns), strict=True)
+        values = zip(*(_texts_at(rows[name], first) for name in columns), strict=True)
         return self.of_keys(values)[group]
 
     def of_keys(self, keys: Iterable[tuple[Any, ...]]) -> np.ndarray:
         return np.array([self.keys.setdefault(key, self._first + len(self.keys)) for key in keys], np.int64)
+
+
+def _texts_at(column: pa.ChunkedArray, places: np.ndarray) -> list[str | None]:
+    if column.type != LABELS or column.num_chunks != 1 or len(column.chunk(0).dictionary) > 4 * len(places):
+        return column.take(places).cast(pa.string()).to_pylist()  # type: ignore[no-any-return]
+    labels = column.chunk(0)
+    words = [*labels.dictionary.to_pylist(), None]
+    return [words[code] for code in integers(labels.indices, -1)[places].tolist()]
 
 
 @lru_cache(maxsize=256)

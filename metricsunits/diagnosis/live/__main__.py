@@ -6,11 +6,11 @@ import socket
 import sys
 import threading
 import time
+from functools import cache
 
 from metricsunits.diagnosis.live.causes import Published
 from metricsunits.diagnosis.live.messages import Answer, Inbox, Occasion, Request, packed
 from metricsunits.diagnosis.live.monitor import Monitor
-from metricsunits.diagnosis.rules import all_rules
 from metricsunits.errors import first_line
 from metricsunits.store.journal.reading import read_states
 from metricsunits.store.writers import Status, WriterRecord
@@ -59,10 +59,20 @@ def _findings(monitor: Monitor, request: Request) -> list[Published]:
     return monitor.check_at_once(request.step)
 
 
+def _tidy_up() -> None:
+    """Cycles hold a check's rows, and too few objects are made to prompt Python to look for them."""
+    gc.collect()
+    _pass_over_libraries()
+
+
+@cache
+def _pass_over_libraries() -> None:
+    """The first check has loaded them all. Walking their objects would take a fifth of each later one."""
+    gc.freeze()
+
+
 def main() -> None:
     threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
-    all_rules()
-    gc.freeze()  # So that a collection passes over the libraries.
     connection, inbox, monitor = socket.socket(fileno=0), Inbox(), None
     while data := connection.recv(1 << 16):
         for request in inbox.feed(data):
@@ -72,7 +82,7 @@ def main() -> None:
             except Exception as error:  # The loop logs it, and the next check may well succeed.
                 answer = packed(Answer([], first_line(error)))
             connection.sendall(answer)
-            gc.collect()  # Cycles hold a check's rows, and few new objects would prompt Python to look for them.
+            _tidy_up()
 
 
 if __name__ == "__main__":

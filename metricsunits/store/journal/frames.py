@@ -21,7 +21,7 @@ from metricsunits.store.journal.layout import FORMAT, VERSION
 _MARK = b"metricsunits-frame:"
 _FIELDS = 24
 # zstd takes some microseconds for each column however short it is, and makes the shortest ones longer.
-_COMPRESSED_FROM_ROWS = 128
+_COMPRESSED_FROM_ROWS = 512
 _MARKER = re.compile(_MARK + rb"([0-9a-f]{8})" * 3)
 
 
