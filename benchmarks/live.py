@@ -23,8 +23,9 @@ import metricsunits as mu
 from benchmarks.harness import report
 from benchmarks.peers import mlp, transformer
 from metricsunits.diagnosis.live.monitor import Monitor
+from metricsunits.loop.alerts.alerts import CHECK_NS, CHECK_STEPS
 
-SECONDS = 42
+SECONDS = 6 * CHECK_NS / 1e9
 
 
 def small() -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
@@ -87,7 +88,7 @@ def cost(build: Callable) -> None:
             Training(build, stack, lambda finding: None),
         )
 
-        def train(trainings: list[Training], seconds: float) -> np.ndarray:
+        def train(trainings: list[Training], seconds: float, steps: int = 1) -> np.ndarray:
             def spent() -> np.ndarray:
                 return np.array(
                     [bare.seconds, checked.seconds, other_threads(), children(), time.monotonic()]
@@ -95,7 +96,7 @@ def cost(build: Callable) -> None:
 
             before = spent()
             while time.monotonic() < before[-1] + seconds:
-                for each in trainings:
+                for each in trainings * steps:
                     each.step()
             return spent() - before
 
@@ -105,7 +106,7 @@ def cost(build: Callable) -> None:
         without, with_checks, threads, *_ = train([bare, checked], SECONDS / 3)
         in_loop, name = (with_checks - without) / (without + threads / 2), build.__name__
         bare.run.close()
-        _, own, threads, rules, wall = train([checked], SECONDS)
+        _, own, threads, rules, wall = train([checked], SECONDS, CHECK_STEPS)  # Whole periods between checks.
     report(f"{name}: the checks add to recording, in the loop", 100 * in_loop, "%", at_most=10)
     added = in_loop + rules * (1 + in_loop) / (own + threads)
     detail = f"{100 * rules / wall:.1f}% of one core"

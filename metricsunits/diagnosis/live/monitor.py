@@ -26,7 +26,7 @@ QUICK_ROWS = 1 << 21
 _PATIENCE_SECONDS = 3.0
 # After a diagnosis of the whole run, the next waits for so many times the processor time that it took: if a suspicion
 # stays that it did not confirm, and if there is none. The latter finds what no view shows.
-_REST_IN_DOUBT, _REST = 20, 500
+_REST_IN_DOUBT, _REST = 20, 5000
 
 
 class Monitor:
