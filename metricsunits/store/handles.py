@@ -22,9 +22,9 @@ _SMALL_FILE = 1 << 20
 MEMORY_FOR_SMALL_FILES = 1 << 25
 
 
-def _close(descriptor: int) -> None:
+def _close(descriptor: int, allowance: threading.Semaphore) -> None:
     os.close(descriptor)
-    _descriptors.release()
+    allowance.release()
 
 
 def _pread(descriptor: int, offset: int, size: int) -> bytes:
@@ -32,20 +32,24 @@ def _pread(descriptor: int, offset: int, size: int) -> bytes:
 
 
 class Handle:
-    """The first `size` bytes of a file. It takes at most `memory` bytes to keep them."""
+    """The first `size` bytes of a file. It takes at most `memory` bytes to keep them.
 
-    def __init__(self, path: Path, memory: int) -> None:
+    If an `earlier` handle keeps the file open, it is found even if it has been removed.
+    """
+
+    def __init__(self, path: Path, memory: int, earlier: "Handle | None" = None) -> None:
         self.path = path.absolute()
         self.data: bytes | None = None
         self._descriptor: int | None = None
-        with path.open("rb") as file:
+        held = earlier and earlier._descriptor
+        with open(held, "rb", closefd=False) if held else path.open("rb") as file:
             self.size = os.fstat(file.fileno()).st_size
             self._ending = self._ending_in(partial(_pread, file.fileno()))
             if self.size < min(_SMALL_FILE, memory):
-                self.data = file.read(self.size)
+                self.data = os.pread(file.fileno(), self.size, 0)
             elif _descriptors.acquire(blocking=False):
                 self._descriptor = os.dup(file.fileno())
-                weakref.finalize(self, _close, self._descriptor)
+                weakref.finalize(self, _close, self._descriptor, _descriptors)
 
     def _ending_in(self, read: Read) -> int:
         """Tells the file from a later one of its name, which may well get its inode too."""

@@ -1,6 +1,7 @@
 """A follower meets each row of a growing run once, and keeps a bounded part of them."""
 
 import random
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,10 @@ import metricsunits as mu
 from metricsunits.query import excerpts, following
 from metricsunits.query.excerpts import Excerpt
 from metricsunits.query.following import Follower
-from metricsunits.store import compacting
+from metricsunits.store import compacting, handles
 from metricsunits.store.journal import sealing
 from metricsunits.store.journal.tailing import Tail
+from metricsunits.store.segments.reading import Segment
 
 
 def steps_of(results, table, **equals):
@@ -20,7 +22,12 @@ def steps_of(results, table, **equals):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_each_row_comes_once_and_in_order_whenever_its_file_is_sealed(seed, clock, tmp_path, monkeypatch):
+@pytest.mark.parametrize("held_open", [False, True])
+def test_each_row_comes_once_and_in_order_whenever_its_file_is_sealed(
+    seed, held_open, clock, tmp_path, monkeypatch
+):
+    if held_open:
+        monkeypatch.setattr(handles, "_SMALL_FILE", 0)
     monkeypatch.setattr(sealing, "MOST_BATCHES", 5)
     monkeypatch.setattr(sealing, "MOST_ROWS", 40)
     rng, tail, seen = random.Random(seed), Tail(tmp_path), []
@@ -128,3 +135,21 @@ def test_a_look_decodes_no_frame_again_and_waits_for_one_that_is_half_written(cl
         path.write_bytes(whole)
         assert new_values() == [3]
         assert not tail.look()[0].state.damage
+
+
+def test_the_end_of_a_sealed_file_is_read_without_decoding_its_segment(clock, tmp_path, monkeypatch):
+    monkeypatch.setattr(handles, "_SMALL_FILE", 0)
+    monkeypatch.setattr(handles, "_descriptors", threading.Semaphore(1000))  # Other tests' results hold some.
+    monkeypatch.setattr(sealing, "MOST_BATCHES", 4)
+    tail, seen = Tail(tmp_path), []
+    with mu.watch({}, out=tmp_path, pickle=False) as run:
+        for steps in (0, 1), (2, 3):
+            for step in steps:
+                run.step(loss=step)
+                clock.sleep(0.5)
+            with monkeypatch.context() as patch:
+                patch.delattr(Segment, "_read")
+                pieces = tail.new_rows(tail.look(), unwanted=["system"])
+                seen += [piece["value"].to_pylist() for _, table, piece in pieces if table == "scalars"]
+        assert not list(tmp_path.glob("journal/*/*scalars.arrows"))
+    assert seen == [[0, 1], [2, 3]]

@@ -1,6 +1,7 @@
 """Reading one file of rows: what is intact in it, and what is lost."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,9 +25,9 @@ class _Stretch(NamedTuple):
 class StreamFile(Source):
     """The intact batches that a file held when it was opened. Raises `OSError` if it cannot be read."""
 
-    def __init__(self, path: Path, memory: int, attempt: int) -> None:
+    def __init__(self, path: Path, memory: int, attempt: int, earlier: Handle | None = None) -> None:
         self.path, self.table, self.schema, self.attempts = path, "", pa.schema([]), [attempt]
-        self.handle = Handle(path, memory)
+        self.handle, self._attempt = Handle(path, memory, earlier), attempt
         self.size = self.handle.size
         self.rows = self.rows_skipped = self.intact_to = 0
         self.damaged_at: int | None = None  # The first byte that is not as it was written.
@@ -40,6 +41,15 @@ class StreamFile(Source):
             self.rows = self.rows_passed = earlier.rows
             self.rows_skipped, self.intact_to = earlier.rows_skipped, earlier.intact_to
             self.damaged_at = earlier.damaged_at
+
+    def rest(self) -> "StreamFile | None":
+        """The frames that were added since, if the file is still held open or is still there."""
+        with suppress(OSError):
+            later = StreamFile(self.path, 0, self._attempt, self.handle)
+            later.go_on_from(self)
+            later.check()
+            return later if later.rows_passed and later.damaged_at is None else None
+        return None
 
     def _add(self, frame: Frame) -> None:
         last = self._stretches[-1] if self._stretches and frame.start == self.intact_to else None

@@ -61,16 +61,33 @@ class Tail:
         # A compaction that came after the first look holds the rows that were given already.
         if compaction and not self._taken:
             files[:0] = [(None, segment) for segment in compaction.segments]
+        earlier = dict(self._read)
         self._read.clear()
         for writer, file in files:
             held = (isinstance(file, Segment) and file.files) or {file.path.name: file.rows}
             known = sum(self._taken.get((writer, name), 0) for name in held)
-            chunks = file.chunks(None) if known < file.rows and file.table not in unwanted else ()
-            known -= file.rows_passed if isinstance(file, StreamFile) else 0
-            for chunk in chunks:
-                if known < len(chunk):
-                    yield writer, file.table, chunk.slice(known)
-                known = max(known - len(chunk), 0)
+            if known < file.rows and file.table not in unwanted:
+                yield from ((writer, file.table, each) for each in _rows_after(known, file, earlier))
             self._taken |= {(writer, name): rows for name, rows in held.items()}
             if isinstance(file, StreamFile):
                 self._read[file.path] = file
+
+
+def _rows_after(
+    known: int, file: StreamFile | Segment, earlier: dict[Path, StreamFile]
+) -> Iterator[pa.Table]:
+    """A segment can only be decoded whole, so its last rows are taken from the file that it replaced, if possible."""
+    if isinstance(file, StreamFile):
+        known -= file.rows_passed
+    elif file.files and (replaced := earlier.get(file.path.with_name(list(file.files)[-1]))):
+        rest = replaced.rest()
+        if (
+            rest
+            and known + rest.rows - rest.rows_passed == file.rows
+            and rest.rows == file.files[rest.path.name]
+        ):
+            file, known = rest, 0
+    for chunk in file.chunks(None):
+        if known < len(chunk):
+            yield chunk.slice(known)
+        known = max(known - len(chunk), 0)
