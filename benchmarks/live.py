@@ -23,9 +23,8 @@ import metricsunits as mu
 from benchmarks.harness import report
 from benchmarks.peers import mlp, transformer
 from metricsunits.diagnosis.live.monitor import Monitor
-from metricsunits.loop.alerts.alerts import CHECK_NS, CHECK_STEPS
 
-SECONDS = 6 * CHECK_NS / 1e9
+SECONDS = 42
 
 
 def small() -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
@@ -88,7 +87,7 @@ def cost(build: Callable) -> None:
             Training(build, stack, lambda finding: None),
         )
 
-        def train(trainings: list[Training], seconds: float, steps: int = 1) -> np.ndarray:
+        def train(trainings: list[Training], seconds: float, to_a_check: bool = False) -> np.ndarray:
             def spent() -> np.ndarray:
                 return np.array(
                     [bare.seconds, checked.seconds, other_threads(), children(), time.monotonic()]
@@ -96,8 +95,11 @@ def cost(build: Callable) -> None:
 
             before = spent()
             while time.monotonic() < before[-1] + seconds:
-                for each in trainings * steps:
+                for each in trainings:
                     each.step()
+            last_check = checked.run._alerts._last_check
+            while to_a_check and checked.run._alerts._last_check == last_check:
+                checked.step()
             return spent() - before
 
         while not psutil.Process().children():
@@ -106,7 +108,8 @@ def cost(build: Callable) -> None:
         without, with_checks, threads, *_ = train([bare, checked], SECONDS / 3)
         in_loop, name = (with_checks - without) / (without + threads / 2), build.__name__
         bare.run.close()
-        _, own, threads, rules, wall = train([checked], SECONDS, CHECK_STEPS)  # Whole periods between checks.
+        train([checked], 0, to_a_check=True)  # So that whole periods between checks are timed.
+        _, own, threads, rules, wall = train([checked], SECONDS, to_a_check=True)
     report(f"{name}: the checks add to recording, in the loop", 100 * in_loop, "%", at_most=10)
     added = in_loop + rules * (1 + in_loop) / (own + threads)
     detail = f"{100 * rules / wall:.1f}% of one core"

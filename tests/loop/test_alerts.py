@@ -81,7 +81,7 @@ def test_a_nan_is_heard_in_its_own_step_once_and_as_diagnose_gives_it(clock, no_
     assert not checkers()
 
 
-@pytest.mark.parametrize("seconds", [0.05, 2])
+@pytest.mark.parametrize("seconds", [0.05, 0.2, 0.5, 2])
 def test_another_finding_comes_within_50_steps_or_10_seconds_and_once(seconds, clock, no_warning):
     loop, known_at = Loop(clock), None
     loop.state["b.weight.grad"] = np.ones(8)

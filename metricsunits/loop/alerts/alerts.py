@@ -22,6 +22,8 @@ OnFinding = Callable[[dict[str, Any]], object]
 
 # A finding is due within 50 steps or 10 s, whichever is later. The rest of that time is for the check itself.
 CHECK_STEPS, CHECK_NS = 40, 8 * 10**9
+# Where a step takes this long, fewer steps leave the check as much time.
+_SLOW_STEP_NS, _SLOW_CHECK_STEPS = 5 * 10**8, 45
 # How long the loop waits for the findings on a NaN, or at the end. Those on a NaN may still come later.
 PATIENCE_SECONDS = 15.0
 _POLL_NS = 10**8
@@ -40,6 +42,7 @@ class Alerts:
         self._bad_values: list[Sighting] = []
         self._findings: deque[dict[str, Any]] = deque()
         self._busy = threading.Lock()  # Another thread, a signal handler or `on_finding` may step too.
+        self._last_check = recording.step, recording.clock.now_ns()
         # The first check comes early, since it also starts the process.
         self._next_check = recording.step + CHECK_STEPS // 2, recording.clock.now_ns() + CHECK_NS // 2
         self._next_step, self._next_ns = self._next_check  # When there is something to ask, or to fetch.
@@ -93,7 +96,9 @@ class Alerts:
             return True
         if self._checker and self._checker.unanswered:
             return self._exchange(None, step, 0)
-        self._next_check = step + CHECK_STEPS, now_ns + CHECK_NS
+        (last_step, last_ns), self._last_check = self._last_check, (step, now_ns)
+        is_slow = now_ns - last_ns >= (step - last_step) * _SLOW_STEP_NS
+        self._next_check = step + (_SLOW_CHECK_STEPS if is_slow else CHECK_STEPS), now_ns + CHECK_NS
         in_doubt = self._values.first_in_doubt
         return self._exchange(Occasion.ROUTINE, step if in_doubt is None else in_doubt - 1, 0)
 

@@ -11,6 +11,7 @@ from metricsunits.store.journal.opening import Opener
 from metricsunits.store.journal.reading import Part, read_parts
 from metricsunits.store.journal.states import State
 from metricsunits.store.journal.streams import StreamFile
+from metricsunits.store.journal.version1 import Version1File
 from metricsunits.store.segments.reading import Segment
 
 
@@ -25,9 +26,10 @@ class _Reopener(Opener):
         return super().files_of(state) if self._only in (None, state.record.get("name")) else []
 
     def stream_at(self, path: Path, state: State) -> StreamFile:
-        file = super().stream_at(path, state)
-        if earlier := self._read.get(path):
-            file.go_on_from(earlier)
+        if not (earlier := self._read.get(path)) or isinstance(earlier, Version1File):
+            return super().stream_at(path, state)
+        file = StreamFile(path, 0, state.record["attempt"])  # Not in memory, since only its end is read.
+        file.go_on_from(earlier)
         return file
 
     def segment_at(self, path: Path) -> Segment:

@@ -20,9 +20,6 @@ _CHUNK_BATCHES = 256
 class Version1File(StreamFile):
     """It is read up to the first batch that cannot be right."""
 
-    def go_on_from(self, earlier: StreamFile) -> None:
-        """It can only be read from its start."""
-
     def check(self) -> None:
         with self.handle.reading() as read:
             source = AsFile(read, self.size)
