@@ -41,11 +41,10 @@ def column_as(piece: pa.Table, column: str, kind: pa.DataType) -> pa.ChunkedArra
 
 
 def rows_where(piece: pa.Table, mask: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """Like `filter`, with no copy if the rows are the first ones, as all and none are."""
+    """Like `filter`, with no copy if only a few last rows are left out. A slice keeps all of the piece in memory."""
     taken = pc.sum(mask, min_count=0).as_py()
-    return (
-        piece[:taken] if pc.all(mask[:taken], skip_nulls=False, min_count=0).as_py() else piece.filter(mask)
-    )
+    is_slice = taken > 0.9 * len(piece) and pc.all(mask[:taken], skip_nulls=False).as_py()
+    return piece[:taken] if is_slice else piece.filter(mask)
 
 
 def combine(

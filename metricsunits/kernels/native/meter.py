@@ -50,7 +50,6 @@ class NativeMeter(Meter):
     def __init__(self, keeps_copies: bool) -> None:
         super().__init__(keeps_copies)
         self._names: Names = ()
-        self._places = range(0)
         self._others: NumpyMeter | None = None  # For complex arrays.
         self._forgotten: set[Hashable] = set()
         self._sources = Sources(0, keeps_copies)
@@ -77,13 +76,7 @@ class NativeMeter(Meter):
             if name in places:
                 sources.take_over(index, self._sources, places.pop(name))
         buffers = zeros(8 * len(names)), zeros(len(names) * STATISTICS.itemsize)
-        everyone = range(len(names))
-        self._names, self._places, self._sources, (self._strangers, self._statistics) = (
-            names,
-            everyone,
-            sources,
-            buffers,
-        )
+        self._names, self._sources, (self._strangers, self._statistics) = names, sources, buffers
 
     def measure(self, names: Names, values: Sequence[Any], wanted: Wanted = Wanted.ROWS) -> Measured:
         if self._forgotten or (names is not self._names and names != self._names):
@@ -92,7 +85,7 @@ class NativeMeter(Meter):
         if len(values) != len(names):
             raise ValueError(f"{len(values)} values were given for {len(names)} names")
         recognise, measure = _entry_points()
-        strangers: Sequence[int] = self._places
+        strangers: Sequence[int] = range(len(names))
         if sources.has_ndarrays:
             found = recognise(values, len(values), sources.address, self._strangers.buffer_info()[0])
             strangers = self._strangers[:found]
@@ -118,7 +111,7 @@ class NativeMeter(Meter):
         del temporaries
         bins = self._bins[: job[_FILLED] * BIN.itemsize // 8].tobytes() if job[_FILLED] else b""
         measured = Measured(self._statistics.tobytes(), rows, bins, 0.0, not job[_SPOILT])
-        return measured.joined(others, self._places) if others else measured
+        return measured.joined(others, range(len(names))) if others else measured
 
     def _helpers(self) -> int:
         if self._calls % CALLS_PER_LOOK == 0:
