@@ -44,7 +44,7 @@ def count(number: int, noun: str) -> str:
 
 def words_in(name: str) -> list[str]:
     """`val/top1Loss` has `val`, `top` and `loss`."""
-    return list(map(str.lower, _WORD.findall(name)))
+    return [word.lower() for word in _WORD.findall(name)]
 
 
 def natural(name: str | None) -> list[str | tuple[int, str]]:

@@ -37,8 +37,7 @@ class Signal(NamedTuple):
 
 
 def usable(kind: Kind, track: Track, values: np.ndarray, among: np.ndarray | bool = True) -> Signal:
-    is_usable = (values > 0) & (values < np.inf)
-    rows = (is_usable if among is True else is_usable & among).nonzero()[0]
+    rows = np.flatnonzero((values > 0) & (values < np.inf) & among)
     return Signal(kind, track, rows, values if len(rows) == len(values) else values[rows])
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 
 from metricsunits.query.grouping import Numbering
-from metricsunits.query.series.columns import Column
 from metricsunits.store.chunks import column_as, combine
 from metricsunits.store.schemas import SERIES
 
@@ -60,12 +59,12 @@ class Excerpt:
         first, last = int(_FIRST * quota), int(_LAST * quota)
         for at, (rows, places) in enumerate(zip(self._pieces, self._places, strict=True)):
             seen, numbers = self._seen[places[0]], places[1]
-            steps = Column.of(column_as(rows, "step", pa.int64()), pa.int64()).values
+            steps = column_as(rows, "step", pa.int64()).fill_null(-1).to_numpy()
             lots = np.where(steps < 0, numbers, steps).view(np.uint64) * _GOLDEN / 2.0**64
             is_drawn = lots * (seen - first - last) < quota - first - last
             kept = (numbers < first) | (numbers >= seen - last) | is_drawn
             self._pieces[at], self._places[at] = rows.filter(kept), np.compress(kept, places, axis=1)
-        self.rows()
+        self.rows()  # Joins what is left.
         self.is_whole = False
 
     def _quota(self, room: int) -> int:

@@ -133,16 +133,15 @@ class ArrayRecorder(Recorder):
         wanted = Wanted.BASELINES
         if record:
             wanted = Wanted.HISTOGRAMS if self._histograms.is_due(step) else Wanted.ROWS
-        if self.rowless:
-            self.rowless = set()
-        if not on_host:
+        self.rowless = set()
+        if on_host:
+            self._idle.pop(True, None)
+        else:
             there = list(map(self._backends.on_device, values))
             tensors = [value if chosen else None for value, chosen in zip(values, there, strict=True)]
             values = [None if chosen else value for value, chosen in zip(values, there, strict=True)]
             hand_over = partial(self._hand_over, step, names, time_ns, deliver)
             self._launch(step, names, tensors, wanted, refused, [scale, unless], hand_over)
-        elif True in self._idle:
-            self._idle.pop(True, None)
         measured = self._measure(False, names, values, wanted, refused)
         if record and isinstance(measured, Measured):
             if transfer.waiting or deliver or scale is not None or unless is not None:
@@ -263,7 +262,7 @@ class ArrayRecorder(Recorder):
                 self._queue_bins(step, names, measured, factor)
 
     def _queue_bins(self, step: int, names: tuple[Name, ...], measured: Measured, factor: float) -> None:
-        if (shift := 0 if factor == 1 else shift_for(factor)) is None:
+        if (shift := shift_for(factor)) is None:
             message = (
                 "a loss scale that is no power of two leaves no exact histogram of the unscaled gradients"
             )

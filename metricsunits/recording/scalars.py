@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -93,11 +93,8 @@ class ScalarRecorder(Recorder):
             except struct.error:  # An integer beyond any float.
                 pass
         self.recording.transfer.with_numbers(
-            list(values), self._add_of, self.recording.clock.now_ns(), step, names
+            list(values), partial(self.add, time_ns=self.recording.clock.now_ns()), step, names
         )
-
-    def _add_of(self, time_ns: int, step: int, names: tuple[str, ...], values: Sequence[Any]) -> None:
-        self.add(step, names, values, time_ns)
 
     def _queue(
         self, step: int, names: tuple[str, ...], values: Sequence[float], time_ns: int | None = None

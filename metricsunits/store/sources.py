@@ -111,8 +111,5 @@ class InMemory(Source):
         self.attempts = attempts
 
     def chunks(self, columns: Sequence[str] | None, hint: Filter = EVERYTHING) -> Iterator[pa.Table]:
-        if self.rows <= 4 * CHUNK_ROWS:
-            yield self._rows
-            return
-        for start in range(0, self.rows, 4 * CHUNK_ROWS):
+        for start in range(0, max(self.rows, 1), 4 * CHUNK_ROWS):
             yield self._rows.slice(start, min(4 * CHUNK_ROWS, self.rows - start))

@@ -91,7 +91,7 @@ class Tracks:
 
 def _same(one: np.ndarray, other: np.ndarray) -> bool:
     rows = 1 if is_constant(one) and is_constant(other) else len(one)
-    return len(one) == len(other) and one[:rows].tobytes() == other[:rows].tobytes()
+    return len(one) == len(other) and np.array_equal(one[:rows], other[:rows])
 
 
 def in_reading_order(tracks: Iterable[Track], what: str = "reading series") -> Iterator[Track]:

@@ -55,9 +55,8 @@ def kernel(element: Element, keeps_copy: bool) -> Callable[..., int]:
     ) -> int:
         before, spare = reserve_block(), reserve_totals()
         while count > 0:
-            is_first = (
-                start % TASK == 0
-            )  # It needs no merging, which for a small array is a tenth of the work.
+            # A task's first block needs no merging, which for a small array is a tenth of the work.
+            is_first = start % TASK == 0
             block = totals_at(totals if is_first else spare, 0)
             size = BLOCK if count > BLOCK else count
             data_after = data + BLOCK * itemsize if count > BLOCK else next_data
