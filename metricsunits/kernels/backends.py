@@ -81,10 +81,12 @@ class _NativeOrNumpy(Meter):
         if not self._gave_up:
             try:
                 from metricsunits.kernels.native.meter import NativeMeter
+
+                self._meter = NativeMeter(keeps_copies)
+            except Unavailable as error:
+                self._give_up(error)
             except Exception as error:  # A broken llvmlite raises OSError or RuntimeError, too.
                 self._give_up(f"cannot import llvmlite ({first_line(error)})")
-            else:
-                self._meter = NativeMeter(keeps_copies)
 
     @classmethod
     def _give_up(cls, cause: object) -> None:

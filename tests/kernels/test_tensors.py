@@ -102,20 +102,20 @@ def test_nothing_is_read_beyond_a_storage():
 def test_memory_that_is_replaced_during_a_pass_outlives_it(monkeypatch, seen_before, backend):
     if backend != "native":
         pytest.skip("this is about the native kernel's addresses")
-    meter, parameter = new_meter(keeps_copies=False), torch.nn.Parameter(torch.ones(50))
+    meter, parameter = meter_module.NativeMeter(keeps_copies=False), torch.nn.Parameter(torch.ones(50))
     if seen_before:
         rows_of(meter, parameter)
     memory = np.full(50, 2, np.float32)
     parameter.data, alive = torch.from_numpy(memory), weakref.ref(memory)
     del memory
-    recognise, run = meter_module._entry_points()
+    run = meter._measure
 
     def replace_and_run(job):  # What another thread may do once the GIL is released.
         parameter.data = torch.zeros(50)
         assert alive() is not None
         return run(job)
 
-    monkeypatch.setattr(meter_module, "_entry_points", lambda: (recognise, replace_and_run))
+    monkeypatch.setattr(meter, "_measure", replace_and_run)
     assert rows_of(meter, parameter)["abs"] == 100
     assert alive() is None
 

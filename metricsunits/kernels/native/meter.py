@@ -1,4 +1,4 @@
-"""Measure many arrays a step, with no Python per ndarray while their shapes and dtypes stay the same."""
+"""Measure many arrays a step, with no Python per array while their shapes and dtypes stay the same."""
 
 import ctypes
 import functools
@@ -11,6 +11,7 @@ import numpy as np
 from metricsunits.kernels.histogram import BIN
 from metricsunits.kernels.meter import Baseline, Measured, Meter, Names, Wanted
 from metricsunits.kernels.native import openmp, threads
+from metricsunits.kernels.native.exchange import CALLS_ADDRESS
 from metricsunits.kernels.native.machine_code import address_of
 from metricsunits.kernels.native.records import JOB, LEADS, LINE, ROOM, TASK
 from metricsunits.kernels.native.sources import Sources, address, zeros
@@ -29,6 +30,7 @@ TURN, LEAST_TURNS = 8 * TASK, 16
 # Reading the settings that limit the threads takes as long as measuring 30,000 elements.
 CALLS_PER_LOOK = 16
 
+_HISTOGRAMS = Wanted.HISTOGRAMS  # Looking up a member takes a microsecond in cold caches.
 _ROOMS, _BINS, _FILLED, _TEAM, _PARALLEL, _SPOILT = map(
     (JOB.names or ()).index, ("rooms", "bins", "filled", "team", "parallel", "spoilt")
 )
@@ -38,7 +40,7 @@ _ROOMS, _BINS, _FILLED, _TEAM, _PARALLEL, _SPOILT = map(
 def _entry_points() -> tuple[Any, Any]:
     word = ctypes.c_int64
     # PYFUNCTYPE keeps the GIL, to read Python objects; CFUNCTYPE releases it.
-    recognise = ctypes.PYFUNCTYPE(word, ctypes.py_object, word, word, word)(address_of("recognise"))
+    recognise = ctypes.PYFUNCTYPE(word, *[ctypes.py_object] * 2, *[word] * 3)(address_of("recognise"))
     return recognise, ctypes.CFUNCTYPE(word, word)(address_of("measure"))
 
 
@@ -55,7 +57,8 @@ class NativeMeter(Meter):
         self._sources = Sources(0, keeps_copies)
         self._strangers = self._statistics = self._totals = self._job = self._bins = zeros(0)
         self._worthwhile_threads = self._openmp_threads = self._room_bytes = 0
-        self._calls = self._allowed_threads = 0
+        self._calls = self._allowed_threads = self._strangers_address = 0
+        self._recognise, self._measure = _entry_points()
 
     def forget(self, name: Hashable) -> None:
         self._forgotten.add(name)
@@ -75,8 +78,9 @@ class NativeMeter(Meter):
         for index, name in enumerate(names):
             if name in places:
                 sources.take_over(index, self._sources, places.pop(name))
-        buffers = zeros(8 * len(names)), zeros(len(names) * STATISTICS.itemsize)
-        self._names, self._sources, (self._strangers, self._statistics) = names, sources, buffers
+        strangers, statistics = zeros(8 * len(names)), zeros(len(names) * STATISTICS.itemsize)
+        arranged = names, sources, strangers, address(strangers), statistics
+        self._names, self._sources, self._strangers, self._strangers_address, self._statistics = arranged
 
     def measure(self, names: Names, values: Sequence[Any], wanted: Wanted = Wanted.ROWS) -> Measured:
         if self._forgotten or (names is not self._names and names != self._names):
@@ -84,47 +88,51 @@ class NativeMeter(Meter):
         values, sources = tuple(values), self._sources
         if len(values) != len(names):
             raise ValueError(f"{len(values)} values were given for {len(names)} names")
-        recognise, measure = _entry_points()
-        strangers: Sequence[int] = range(len(names))
-        if sources.has_ndarrays:
-            found = recognise(values, len(values), sources.address, self._strangers.buffer_info()[0])
-            strangers = self._strangers[:found]
-        declined: dict[int, Any] = {}
-        temporaries = sources.meet(values, strangers, declined) if strangers else None
-        others = self._measure_others(declined, wanted) if declined or self._others else None
+        held: list[Any] = []  # What must outlive the pass.
+        try:
+            count = self._recognise(values, held, sources.address, self._strangers_address, CALLS_ADDRESS)
+        except Exception:  # A tensor would not answer. Python finds out which one, and why.
+            count = None
+        others = self._meet(values, count, held, wanted) if count != 0 or self._others else None
         if sources.resized:
             self._plan()
         job = self._job[:]  # A job of its own, since a helper may come to it late.
-        if wanted is Wanted.HISTOGRAMS:
+        if wanted is _HISTOGRAMS:
             self._bins = self._bins or zeros(sources.most_bins() * BIN.itemsize)
             job[_BINS] = address(self._bins)
         if self._room_bytes:  # Made for each call, since every module's output may have a meter of its own.
-            rooms = np.empty(self._room_bytes, np.uint8)
+            held.append(rooms := np.empty(self._room_bytes, np.uint8))
             job[_ROOMS] = -(-rooms.ctypes.data // LINE) * LINE
         if self._openmp_threads:
             job[_TEAM], job[_PARALLEL] = openmp.team(self._openmp_threads)
         try:
-            if not job[_TEAM] and self._worthwhile_threads > 1 and (helpers := self._helpers()):
-                threads.helpers.offer(functools.partial(_help, measure, job), helpers)
+            if self._worthwhile_threads > 1 and not job[_TEAM] and (helpers := self._helpers()):
+                threads.helpers.offer(functools.partial(_help, self._measure, job), helpers)
         finally:  # Even after Ctrl-C, no helper may be left reading the arrays.
-            rows = measure(job.buffer_info()[0] | LEADS)
-        del temporaries
+            rows = self._measure(job.buffer_info()[0] | LEADS)
         bins = self._bins[: job[_FILLED] * BIN.itemsize // 8].tobytes() if job[_FILLED] else b""
-        measured = Measured(self._statistics.tobytes(), rows, bins, 0.0, not job[_SPOILT])
+        # This is `Measured(...)`, without the Python function that a NamedTuple puts in between.
+        measured = tuple.__new__(Measured, (self._statistics.tobytes(), rows, bins, 0.0, not job[_SPOILT]))
         return measured.joined(others, range(len(names))) if others else measured
+
+    def _meet(
+        self, values: Sequence[Any], count: int | None, held: list[Any], wanted: Wanted
+    ) -> Measured | None:
+        """Describe the first `count` strangers, or with None all values. Measures those that have no kernel."""
+        declined: dict[int, Any] = {}
+        strangers = range(len(values)) if count is None else self._strangers[:count]
+        held += self._sources.meet(values, strangers, declined)
+        if not declined:
+            self._others = None
+            return None
+        self._others = self._others or NumpyMeter(self.keeps_copies)
+        return self._others.measure(self._names, list(map(declined.get, range(len(values)))), wanted)
 
     def _helpers(self) -> int:
         if self._calls % CALLS_PER_LOOK == 0:
             self._allowed_threads = threads.allowed()
         self._calls += 1
         return min(self._allowed_threads, self._worthwhile_threads) - 1
-
-    def _measure_others(self, declined: dict[int, Any], wanted: Wanted) -> Measured | None:
-        if not declined:
-            self._others = None
-            return None
-        self._others = self._others or NumpyMeter(self.keeps_copies)
-        return self._others.measure(self._names, list(map(declined.get, range(len(self._names)))), wanted)
 
     def _plan(self) -> None:
         tasks, elements, in_tensors = self._sources.cut_into_tasks()

@@ -20,11 +20,20 @@ LINE = 64
 #   swapped               1 for the foreign byte order
 #   end_task              how many tasks this array and all before it make
 #   counts, bins, lowest  where its histogram is counted, in how many words, and the exponent of the first
-#   type, descr, ndim,    what an ndarray must have for the rest to hold still;
+#   type, descr, ndim,    what a value must have for the rest to hold still; a tensor's descr is `ndim_and_dtype`;
 #   geometry              geometry points to its shape, followed by its strides
+#   reach                 how many bytes of its storage a tensor spans; 0 for an ndarray
 SOURCE = record(
     integers="data copy kernel size itemsize silent walk walk_axes swapped end_task "
-    "counts bins lowest type descr ndim geometry"
+    "counts bins lowest type descr ndim geometry reach"
+)
+
+# DLPack's description of a tensor. The lower half of `device` is its type. Strides count elements.
+DLTENSOR = record(integers="data device ndim_and_dtype shape strides byte_offset")
+
+# The addresses of the C functions, and of the Python objects, that `exchange` finds.
+CALLS = record(
+    integers="call add_to_list release as_address length describe untyped_storage is_neg storage_data_ptr false"
 )
 
 # One step's work: `count` SOURCE records, a TOTALS record for each task, a STATISTICS record for each source.

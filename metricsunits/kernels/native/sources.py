@@ -12,13 +12,14 @@ import numpy as np
 from metricsunits.kernels import forms, histogram
 from metricsunits.kernels.forms import ITEMSIZES, Form
 from metricsunits.kernels.meter import Baseline
+from metricsunits.kernels.native import exchange
 from metricsunits.kernels.native.machine_code import address_of
 from metricsunits.kernels.native.records import LINE, SOURCE, TASK
 
 _FIELDS = SOURCE.names or ()
 _WIDTH = len(_FIELDS)
-_DATA, _SIZE, _SILENT, _END_TASK, _TYPE, _DESCR, _WALK_AXES = map(
-    _FIELDS.index, ("data", "size", "silent", "end_task", "type", "descr", "walk_axes")
+_DATA, _SIZE, _SILENT, _END_TASK, _TYPE, _DESCR, _REACH, _WALK_AXES = map(
+    _FIELDS.index, ("data", "size", "silent", "end_task", "type", "descr", "reach", "walk_axes")
 )
 
 
@@ -51,14 +52,12 @@ class Sources:
     def __init__(self, count: int, keeps_copies: bool) -> None:
         self.keeps_copies = keeps_copies
         self.resized = True
-        self.has_ndarrays = False  # Or has had. The machine code knows no other values.
         self._slots: list[_Slot | None] = [None] * count
         self._words = zeros(count * SOURCE.itemsize)
         self.address = address(self._words)
 
     def take_over(self, index: int, other: "Sources", origin: int) -> None:
         self._slots[index], self._words[_span(index)] = other._slots[origin], other._words[_span(origin)]
-        self.has_ndarrays |= other.has_ndarrays
 
     def baseline(self, index: int) -> Baseline | None:
         slot = self._slots[index]
@@ -115,12 +114,13 @@ class Sources:
                 temporaries.append(value := forms.readable(value))
                 if value is not None and forms.is_complex(value):
                     declined[index], value = value, None
-                self._describe(index, value, kind)
+                self._describe(index, value, values[index])
             except Exception as error:
                 raise forms.blamed_on(index, error) from error.__cause__
         return temporaries
 
-    def _describe(self, index: int, value: Any, kind: type) -> None:
+    def _describe(self, index: int, value: Any, given: Any) -> None:
+        """`value` is the readable form of what was `given`."""
         words, start = self._words, index * _WIDTH
         if value is None:  # The baseline goes too, or the next change would be that of several steps.
             if self._slots[index]:
@@ -129,14 +129,17 @@ class Sources:
             slot = self._slot_for(index, forms.form_of_tensor(value))
             words[start + _TYPE], words[start + _DATA] = 0, value.data_ptr()
             traits = value.dtype, value.shape, value.stride()
-            slot.kind, slot.tensor, slot.reach = kind, traits, slot.form.reach()
+            slot.kind, slot.tensor, slot.reach = type(given), traits, slot.form.reach()
+            if (descr := exchange.ndim_and_dtype(given, value)) is not None:
+                words[start + _DESCR], words[start + _REACH] = descr, slot.reach
+                words[start + _TYPE] = id(slot.kind)
         else:
             plain = np.ndarray.view(value, np.ndarray)  # A subclass may override any attribute.
             slot = self._slot_for(index, forms.form_of_array(plain))
             words[start + _TYPE] = 0  # After Ctrl-C, no address may stand for a dtype that was let go.
             slot.kind, slot.dtype, slot.tensor = type(value), plain.dtype, None
-            words[start + _TYPE], words[start + _DESCR] = id(slot.kind), id(slot.dtype)
-            words[start + _DATA], self.has_ndarrays = plain.ctypes.data, True
+            words[start + _DESCR], words[start + _REACH] = id(slot.dtype), 0
+            words[start + _TYPE], words[start + _DATA] = id(slot.kind), plain.ctypes.data
 
     def _slot_for(self, index: int, form: Form) -> _Slot:
         """The place's slot, made anew for a new form. The baseline stays if only the layout has changed."""

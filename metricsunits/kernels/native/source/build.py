@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 import numba
 
 from metricsunits.kernels.meter import Unavailable
-from metricsunits.kernels.native.source import blocks, driver
+from metricsunits.kernels.native.source import blocks, driver, recognition
 from metricsunits.kernels.native.source.elements import Element
 from metricsunits.kernels.native.source.memory import OPTIONS
 from metricsunits.kernels.native.target import Target
@@ -44,7 +44,7 @@ def optimised_ir(name: str, target: Target, entry: str) -> str:
 
 def _source(name: str, target: Target) -> Callable[..., int]:
     if name == "recognise":
-        return driver.recognise
+        return recognition.recognise
     if name == "measure":
         return driver.measure
     dtype, _, copy = name.partition("-")

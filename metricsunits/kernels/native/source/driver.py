@@ -1,4 +1,4 @@
-"""The two calls of a step, for any dtypes: find the arrays' memory, then measure them all."""
+"""The second call of a step: measure all arrays, of any dtypes."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from metricsunits.kernels.native.source.memory import (
     call_kernel,
     call_parallel,
     fetch_add,
-    int32_at,
     jitable,
     record_at,
     sched_yield,
@@ -25,49 +24,11 @@ bin_at = record_at(BIN)
 
 reserve_counts = stack_buffer(8 * DOUBLE.bins)
 
-# CPython's object header ends with the type. The fields of an ndarray that follow it are those that
-# PyArray_DATA and its kin compile into every extension module, so NumPy cannot move them.
-HEADER, TUPLE_ITEMS = object.__basicsize__, tuple.__basicsize__
-DATA, NDIM, SHAPE, STRIDES, _BASE, DESCR = range(6)
-
 TAKEN, DONE, ROOMS_TAKEN = (8 * (JOB.names or ()).index(name) for name in ("taken", "done", "rooms_taken"))
 TOTALS_BYTES = TOTALS.itemsize
 
 # Spin for about as long as a task takes before giving way: on a busy machine a yield costs milliseconds.
 PATIENCE = 20_000
-
-
-def recognise(values: int, count: int, sources: int, strangers: int) -> int:
-    """Note where each ndarray in the tuple `values` has its data, if it is still what its source describes.
-
-    List the indices of all other values in `strangers`, and return their number. The caller holds the GIL.
-    """
-    found = index = 0
-    while index < count:
-        value, source = words_at(values + TUPLE_ITEMS)[index], source_at(sources, index)
-        if _is_described(value, source):
-            source.data = words_at(value + HEADER)[DATA]
-        else:
-            words_at(strangers)[found] = index
-            found += 1
-        index += 1
-    return found
-
-
-@jitable
-def _is_described(value: int, source: Any) -> bool:
-    fields = words_at(value + HEADER)
-    if fields[-1] != source.type:  # Only now is it known to be an ndarray.
-        return False
-    if fields[DESCR] != source.descr or int32_at(value + HEADER + 8 * NDIM) != source.ndim:
-        return False
-    shape, strides, geometry = words_at(fields[SHAPE]), words_at(fields[STRIDES]), words_at(source.geometry)
-    axis = 0
-    while (
-        axis < source.ndim and shape[axis] == geometry[axis] and strides[axis] == geometry[source.ndim + axis]
-    ):
-        axis += 1
-    return bool(axis == source.ndim)
 
 
 def measure(argument: int) -> int:

@@ -44,6 +44,9 @@ def prefetch(builder: Any, address: Any) -> None:
     builder.call(function, [pointer, word(0), word(3), word(1)])
 
 
+fetch_early = primitive(types.void, types.int64)(prefetch)
+
+
 def record_at(dtype: np.dtype[np.void]) -> Any:
     """A function (address, index) that gives the record of an array there, with its fields as attributes."""
 
@@ -88,9 +91,18 @@ def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
     return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
 
 
-@primitive(types.int64, *[types.int64] * 10)
-def call_kernel(builder: Any, address: Any, *arguments: Any) -> Any:
-    return builder.call(builder.inttoptr(address, ir.FunctionType(I64, [I64] * 9).as_pointer()), arguments)
+def _caller(count: int) -> Any:
+    """A function (address, *arguments) that calls a C function of `count` words."""
+
+    @primitive(types.int64, *[types.int64] * (1 + count))
+    def call(builder: Any, address: Any, *arguments: Any) -> Any:
+        signature = ir.FunctionType(I64, [I64] * count)
+        return builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
+
+    return call
+
+
+call_1, call_2, call_kernel = _caller(1), _caller(2), _caller(9)
 
 
 @primitive(types.void, *[types.int64] * 4)
