@@ -36,7 +36,8 @@ def framework_of(value: object) -> str | None:
     return next((package for package in packages if package in FRAMEWORKS), None)
 
 
-class Watched(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Watched:
     """What an adapter is told of its run."""
 
     recording: Recording

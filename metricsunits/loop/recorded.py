@@ -1,6 +1,5 @@
 """`RecordedLoop`: the life of one `watch`, from its seat in the run folder to its stop record."""
 
-import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from metricsunits.loop.exiting import AtExit
 from metricsunits.loop.ranks.last_out import write_pickle_if_last
 from metricsunits.loop.ranks.launch import Launch
 from metricsunits.loop.targets.target import Target
+from metricsunits.recording import process
 from metricsunits.recording.manifest import Manifest
 from metricsunits.recording.recording import Recording
 from metricsunits.recording.stacks import StackRecorder
@@ -56,10 +56,10 @@ class RecordedLoop:
     @property
     def is_open(self) -> bool:
         """False in a forked child, too."""
-        return self._pid == os.getpid()
+        return self._pid == process.pid
 
     def open(self) -> None:
-        self._pid, self._at_exit = os.getpid(), AtExit(partial(self.close, left_open=True))
+        self._pid, self._at_exit = process.pid, AtExit(partial(self.close, left_open=True))
         self.recording.guard.call("the baseline", "arrays", self.target.take_baseline)
         self.recording.step += 1
 

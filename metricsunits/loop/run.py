@@ -31,6 +31,7 @@ class Run:
     def __init__(self, loop: RecordedLoop, alerts: Alerts, budget: Budget) -> None:
         self._loop, self._alerts, self._budget = loop, alerts, budget
         self._recording = recording = loop.recording
+        self._transfer = recording.transfer
         self._stepping = threading.RLock()  # A signal handler may step too.
         self._scalars = ScalarRecorder(recording, recording.outbox("scalars"))
         self._spans = SpanRecorder(recording, recording.outbox("timeline"))
@@ -48,9 +49,9 @@ class Run:
         """The `Results` of what has been recorded so far. It waits for what is still on a device."""
         if self._is_open():
             self._settle()
-            if self._recording.transfer.waiting:
+            if self._transfer.waiting:
                 with self._stepping:
-                    self._recording.guard.call("results from a device", None, self._recording.transfer.finish)
+                    self._recording.guard.call("results from a device", None, self._transfer.finish)
         return results_of(self._recording.tables()) if self._is_open() else open_folder(self.folder)
 
     def step(self, /, **scalars: Any) -> None:
@@ -74,9 +75,9 @@ class Run:
                 recording.closed_step, recording.step = step, step + 1
                 cost.stop(working_since)
             self._budget.close_step(step)
-            if recording.transfer.waiting:
-                recording.transfer.after_those_waiting(partial(self._alerts.take_in, step))
-                guard.call("results from a device", None, recording.transfer.run)
+            if self._transfer.waiting:
+                self._transfer.after_those_waiting(partial(self._alerts.take_in, step))
+                guard.call("results from a device", None, self._transfer.run)
             else:
                 self._alerts.take_in(step)
         self._alerts.after_step(self._step_began)
@@ -102,7 +103,7 @@ class Run:
         if self._open_loop("log"):
             with self._stepping:
                 self._recording.guard.call("run.log", "scalars", self._log, mapping, step, scalars)
-                self._recording.guard.call("results from a device", None, self._recording.transfer.run)
+                self._recording.guard.call("results from a device", None, self._transfer.run)
 
     def _log(self, mapping: Any, step: Any, scalars: dict[str, Any]) -> None:
         step = self._recording.step - 1 if step is None else whole_number("log: step", step, least=0)

@@ -1,6 +1,6 @@
 """`ArrayRecorder`: from the arrays of one step to rows of the table `arrays`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +23,8 @@ Name: TypeAlias = tuple[str, str]  # unit, attr
 
 _COLUMNS = STATISTICS.names or ()
 _CHANGES = ("delta", "delta_l2", "unchanged")
+_NO_NAMES: frozenset[Name] = frozenset()
+_BASELINES, _ROWS, _HISTOGRAMS = Wanted
 
 
 @dataclass(frozen=True)
@@ -102,10 +104,10 @@ class ArrayRecorder(Recorder):
         self._histograms = histograms or recording.histograms()
         self._keeps_copies, self._rows = keeps_copies, outbox.queue(ROWS)
         self._bins = outbox.queue(HistogramRows(HISTOGRAMS))
-        self._backends = recording.transfer.backends
+        self._transfer, self._backends = recording.transfer, recording.transfer.backends
         self._idle: dict[bool, Meter] = {}  # By whether it measures on a device.
         # The values of the last call that have a copy on the host, and got no row.
-        self.rowless: set[Name] = set()
+        self.rowless: Set[Name] = _NO_NAMES
         self._has_met_holders = False  # Until it meets an `Array`, no value need be asked what it is.
 
     def measure(
@@ -128,12 +130,10 @@ class ArrayRecorder(Recorder):
         With `deliver`, the results go there instead, for the caller to `queue`.
         If some values cannot be measured, the others are queued before a `Refusal` names them.
         """
-        transfer, time_ns = self.recording.transfer, self.recording.clock.now_ns()
+        transfer, time_ns = self._transfer, self.recording.clock.now_ns()
         refused: list[Gap] = []
-        wanted = Wanted.BASELINES
-        if record:
-            wanted = Wanted.HISTOGRAMS if self._histograms.is_due(step) else Wanted.ROWS
-        self.rowless = set()
+        wanted = _BASELINES if not record else _HISTOGRAMS if self._histograms.is_due(step) else _ROWS
+        self.rowless = _NO_NAMES
         if on_host:
             self._idle.pop(True, None)
         else:
@@ -145,11 +145,12 @@ class ArrayRecorder(Recorder):
         measured = self._measure(False, names, values, wanted, refused)
         if record and isinstance(measured, Measured):
             if transfer.waiting or deliver or scale is not None or unless is not None:
-                later = partial(self._hand_over, step, names, time_ns, deliver, measured)
-                transfer.in_turn([scale, unless], lambda here: later(*here))
+                transfer.in_turn(
+                    [scale, unless], partial(self._hand_over, step, names, time_ns, deliver, measured)
+                )
             else:
                 self.queue(step, names, measured, None, None, time_ns)
-            if measured.rows < len(names) and self._keeps_copies:
+            if self._keeps_copies and measured.rows < len(names):
                 self.rowless = _rowless(names, values, measured)
         if refused:
             raise self._refusal_of(refused)
@@ -165,9 +166,9 @@ class ArrayRecorder(Recorder):
         time_ns: int,
         deliver: Callable[[Measured], None] | None,
         measured: Measured,
-        scale: Any,
-        unless: Any,
+        companions: Sequence[Any],
     ) -> None:
+        scale, unless = companions
         self.recording.cost.device_seconds += measured.device_seconds
         if deliver:
             deliver(measured)
@@ -184,8 +185,8 @@ class ArrayRecorder(Recorder):
         companions: list[Any],
         hand_over: Callable[..., None],
     ) -> None:
-        """Set the devices to work. `hand_over(measured, *companions)` is called when all of those have arrived."""
-        transfer = self.recording.transfer
+        """Set the devices to work. `hand_over(measured, companions)` is called when all of those have arrived."""
+        transfer = self._transfer
         try:
             if any(each is not None for each in tensors):
                 transfer.refuse_if_capturing("arrays")
@@ -199,7 +200,7 @@ class ArrayRecorder(Recorder):
             finish, split = pending.finish, len(companions)
             if pending.results:
                 transfer.when_here(
-                    companions + pending.results, lambda here: hand_over(finish(here[split:]), *here[:split])
+                    companions + pending.results, lambda here: hand_over(finish(here[split:]), here[:split])
                 )
         except BaseException:
             self.forget_all()  # Or the next change would be that of two steps.
@@ -246,16 +247,8 @@ class ArrayRecorder(Recorder):
         if measured.rows and (unless is None or not plain_value(unless)):
             # A loss scaler that has backed off to 0 leaves nothing to unscale.
             factor = 1.0 if scale is None else 1 / (plain_value(scale) or 1)
-            self._rows.append(
-                (
-                    step,
-                    time_ns or self.recording.clock.now_ns(),
-                    names,
-                    measured.records,
-                    measured.rows,
-                    factor,
-                )
-            )
+            time_ns = time_ns or self.recording.clock.now_ns()
+            self._rows.append((step, time_ns, names, measured.records, measured.rows, factor))
             if tripwire := self.recording.tripwire:
                 tripwire.arrays(step, names, measured, self._keeps_copies)
             if measured.bins:

@@ -16,17 +16,19 @@ class Schedule:
     """A histogram is due on the first recorded step at or after each multiple of `period`; with 0, never."""
 
     def __init__(self, period: int, start: int) -> None:
-        self._period, self._last, self._due = period, start, -1
+        self._period, self._start, self._due = period, start, -1
+        self._next: float | None = None  # The first mark after the step last asked about.
 
     def is_due(self, step: int) -> bool:
         """Asked on each recorded step, and maybe several times."""
-        if self._period and step != self._last and self._marks_up_to(step) > self._marks_up_to(self._last):
-            self._due = step
-        self._last = step
+        if self._next is None:
+            self._next = self._mark_after(self._start) if self._period else math.inf
+        if step >= self._next:
+            self._due, self._next = step, self._mark_after(step)
         return step == self._due
 
-    def _marks_up_to(self, step: int) -> int:
-        return step // self._period
+    def _mark_after(self, step: int) -> int:
+        return (step // self._period + 1) * self._period
 
 
 class Shared(Schedule):
@@ -39,11 +41,14 @@ class Shared(Schedule):
         super().__init__(period and max(period, every), start)
         self._every = every
 
-    def _marks_up_to(self, step: int) -> int:
-        passed = step // self._period
+    def _mark_after(self, step: int) -> int:
+        marks = (self._mark_in(step // self._period + ahead) for ahead in range(2))
+        return next(mark for mark in marks if mark > step)
+
+    def _mark_in(self, passed: int) -> int:
         low, high = passed * self._period // self._every, (passed + 1) * self._period // self._every
         zeros = (low ^ high).bit_length() - 1  # The most that a number in (low, high] ends with.
-        return passed + (step >= (high >> zeros << zeros) * self._every)
+        return (high >> zeros << zeros) * self._every
 
 
 class Regular(Schedule):

@@ -1,11 +1,11 @@
 """`Recording`: what all recorders of one process share."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from metricsunits.recording import process
 from metricsunits.recording.clock import Clock
 from metricsunits.recording.guard import Guard, Refusal
 from metricsunits.recording.histograms import Schedule
@@ -61,16 +61,19 @@ class Recording:
         self._own_outboxes: dict[str, Outbox] = {}
         self._other_outboxes = other_outboxes
         self._roles: dict[tuple[str, str], Role] = {}
-        self._pid = os.getpid()
+        self._transfer: Transfer | None = None
+        self._pid = process.pid
 
     @property
     def active(self) -> bool:
         """False once it has ended, and in a forked child."""
-        return self.status is None and not self.is_abandoned and self._pid == os.getpid()
+        return self.status is None and not self.is_abandoned and self._pid == process.pid
 
-    @cached_property
+    @property
     def transfer(self) -> Transfer:
-        return Transfer(self.guard)
+        """No `cached_property`: that would give this object a `__dict__`, which slows the reading of each attribute."""
+        self._transfer = self._transfer or Transfer(self.guard)
+        return self._transfer
 
     def outbox(self, name: str, new: Outbox | None = None) -> Outbox:
         """The recording's own outbox of that name. If it has none yet, that is `new` or a plain one."""

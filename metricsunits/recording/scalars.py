@@ -11,11 +11,11 @@ import numpy as np
 
 from metricsunits.errors import first_line
 from metricsunits.recording.recording import Recorder, Recording
-from metricsunits.recording.values import plain_value
+from metricsunits.recording.values import REAL, plain_value
 from metricsunits.store.gaps import Gap, Reason
 from metricsunits.store.rows import Column, Layout, Outbox, fields_of, repeated_labels
 
-_FLOAT, _BUILT_IN = frozenset({float}), frozenset({float, int, bool})
+_FLOAT = frozenset({float})
 _MOST_DEPTH = 8
 
 
@@ -59,6 +59,7 @@ class ScalarRecorder(Recorder):
         super().__init__(recording, outbox)
         self._rows = outbox.queue(ScalarRows("scalars"))
         self._names: tuple[str, ...] = ()
+        self._pack = _packer(0)
 
     def add(
         self, step: int, names: tuple[str, ...], values: Sequence[Any], time_ns: int | None = None
@@ -69,7 +70,7 @@ class ScalarRecorder(Recorder):
         numbers, refused = {}, {}
         for name, value in zip(names, values, strict=True):
             try:
-                if type(number := plain_value(value)) in _BUILT_IN:
+                if type(number := plain_value(value)) in REAL:
                     numbers[name] = float(number)
                 elif number is not None:
                     shape = f" of shape {tuple(number.shape)}" if hasattr(number, "shape") else ""
@@ -86,23 +87,22 @@ class ScalarRecorder(Recorder):
 
     def add_without_waiting(self, step: int, named: dict[str, Any]) -> None:
         """Like `add`, but values on a device are left to the recording's `transfer`."""
-        names, values = tuple(named), tuple(named.values())
-        if _BUILT_IN.issuperset(map(type, values)):
+        names, values = tuple(named), [*named.values()]
+        if REAL.issuperset(map(type, values)) or self.recording.transfer.are_numbers_now(values):
             try:
                 return self._queue(step, names, values)
             except struct.error:  # An integer beyond any float.
                 pass
-        self.recording.transfer.with_numbers(
-            list(values), partial(self.add, time_ns=self.recording.clock.now_ns()), step, names
-        )
+        add = partial(self.add, time_ns=self.recording.clock.now_ns())
+        self.recording.transfer.with_numbers(values, add, step, names)
 
     def _queue(
         self, step: int, names: tuple[str, ...], values: Sequence[float], time_ns: int | None = None
     ) -> None:
         if names != self._names:
-            self._names = names  # Queued steps share one tuple.
+            self._names, self._pack = names, _packer(len(names))  # Queued steps share one tuple.
         if names:
-            packed = _packer(len(names))(*values)  # Several times faster than array("d").
+            packed = self._pack(*values)  # Several times faster than array("d").
             self._rows.append((step, time_ns or self.recording.clock.now_ns(), self._names, packed))
             if tripwire := self.recording.tripwire:
                 tripwire.scalars(step, self._names, values)

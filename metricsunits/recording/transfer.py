@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from metricsunits.kernels.backends import Backends
 from metricsunits.kernels.forms import is_tensor
 from metricsunits.recording.guard import Guard, Refusal
-from metricsunits.recording.values import PLAIN, plain_value
+from metricsunits.recording.values import PLAIN, REAL, plain_value
 from metricsunits.store.gaps import Gap, Reason
 
 WHAT = "results from a device"
@@ -63,24 +63,32 @@ class Transfer:
 
     def with_numbers(self, values: list[Any], use: Callable[..., None], *arguments: Any) -> None:
         """Call `use(*arguments, numbers)`, with each tensor of one element as a number: now, or else in `run`."""
-        if not PLAIN.issuperset(map(type, values)):
-            later = []
-            for at, value in enumerate(values):
-                try:
-                    if is_tensor(value) and value.numel() == 1:
-                        # Most other methods of a DTensor may call a collective.
-                        value = values[at] = value.to_local() if hasattr(value, "to_local") else value
-                        if self.backends.on_device(value):
-                            later.append(at)
-                        else:
-                            values[at] = value.item()
-                except Exception:  # `use` gets it as it is, and refuses it alone.
-                    continue
-            if later:
-                return self._when_numbers(values, later, partial(use, *arguments))
-        if self.waiting:
-            return self.after_those_waiting(partial(use, *arguments, values))
-        use(*arguments, values)
+        if not PLAIN.issuperset(map(type, values)) and (later := self._read_those_here(values)):
+            self._when_numbers(values, later, partial(use, *arguments))
+        elif self.waiting:
+            self.after_those_waiting(partial(use, *arguments, values))
+        else:
+            use(*arguments, values)
+
+    def are_numbers_now(self, values: list[Any]) -> bool:
+        """Read in place those that `with_numbers` would read at once. Whether that leaves nothing but real numbers."""
+        return not (self._read_those_here(values) or self.waiting) and REAL.issuperset(map(type, values))
+
+    def _read_those_here(self, values: list[Any]) -> list[int]:
+        """Put its number in place of each tensor of one element. Gives the places of those that are on a device."""
+        later = []
+        for at, value in enumerate(values):
+            try:
+                if is_tensor(value) and value.numel() == 1:
+                    # Most other methods of a DTensor may call a collective.
+                    value = values[at] = value.to_local() if hasattr(value, "to_local") else value
+                    if self.backends.on_device(value):
+                        later.append(at)
+                    else:
+                        values[at] = value.item()
+            except Exception:  # It stays as it is, and is refused alone.
+                continue
+        return later
 
     def _when_numbers(self, given: list[Any], later: list[int], use: Callable[[list[Any]], None]) -> None:
         values = [None if at in later else each for at, each in enumerate(given)]

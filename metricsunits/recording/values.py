@@ -4,7 +4,8 @@ import numbers
 from decimal import Decimal
 from typing import Any
 
-PLAIN = frozenset({bool, int, float, str, type(None)})
+REAL = frozenset({bool, int, float})
+PLAIN = REAL | {str, type(None)}
 
 
 def plain_value(value: Any) -> Any:

@@ -156,9 +156,10 @@ class TorchAdapter(Adapter):
 
     def _step_of_update(self) -> int | None:
         """Gradients are final now. Gives the step, unless it is not to be recorded."""
-        self.watched.cadence.update(self.watched.recording.step)
-        step = self._due()
-        if step is not None and (not self._is_whole or self.watched.cadence.every > 1 or self.is_outdated()):
+        recording, cadence = self.watched.recording, self.watched.cadence
+        if not (cadence.update(step := recording.step) and recording.active):
+            return None
+        if not self._is_whole or cadence.every > 1 or (self._optimizers and self._optimizers.changed()):
             self.watched.refresh()
         return step
 
@@ -182,13 +183,15 @@ class TorchAdapter(Adapter):
             )
 
     def close_step(self, step: int) -> None:
-        call, record = self.watched.recording.guard.call, self.watched.cadence.records(step)
+        guard, record = self.watched.recording.guard, self.watched.cadence.records(step)
         if self._probes:
             self._probes.close_step()
         if self._optimizers:
-            call("updates", "updates", self._optimizers.close_step, step, record, self._gradients.settle)
+            guard.call(
+                "updates", "updates", self._optimizers.close_step, step, record, self._gradients.settle
+            )
             if record and self.watched.optimizer_state:
-                call("the optimizer's state", "arrays", self._state.read, step, self._optimizers)
+                guard.call("the optimizer's state", "arrays", self._state.read, step, self._optimizers)
         elif record:
             self._gradients.read(step)
 

@@ -4,7 +4,6 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from numbers import Real
 from operator import is_
 from typing import Any
@@ -37,19 +36,24 @@ class Groups:
         self._recording, self._due = recording, due
         self._rows = recording.outbox("facts").queue(Layout(GROUPS))
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
+        self._last: tuple[Callable[[], Any], _Known | None] = lambda: None, None
         self._classes: Counter[str] = Counter()
 
     def read(self, optimizer: Any) -> None:
         """Before an update. The first is read on any step, since only then does its state show what was loaded."""
-        known = self._known.get(optimizer)
-        if known is None or not all(map(known.holds, count(), optimizer.param_groups)):
-            self._read(optimizer, known)
+        last, known = self._last
+        if last() is not optimizer:
+            known = self._known.get(optimizer)
+        for number, group in enumerate(optimizer.param_groups):
+            if known is None or not known.holds(number, group):
+                return self._read(optimizer, known)
 
     def _read(self, optimizer: Any, known: _Known | None) -> None:
         step, is_first = self._due(), known is None
         if known is None:
             known = self._known[optimizer] = _Known(self._name_for(optimizer))
             step = self._recording.step if self._recording.active else None
+        self._last = weakref.ref(optimizer), known
         if step is None:
             return
         for number, group in enumerate(optimizer.param_groups):

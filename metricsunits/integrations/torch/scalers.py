@@ -16,7 +16,9 @@ from metricsunits.integrations.torch.placement import instances_of
 
 _STEP = GradScaler.step.__code__
 # How many wrappers, such as a scheduler's, may lie between a scaler and our hook.
-_FRAMES = 12
+_FRAMES = 9
+# At least so many are our own. Python makes an object of each frame that is looked at.
+_OWN_FRAMES = 4
 
 
 def scale_of(scaler: Any) -> Any:
@@ -73,6 +75,7 @@ class Scalers:
         self._strangers = strangers
         self._identities = optimizers
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
+        self._has_found_any = False
         for scaler in self._find_new():
             self._known[scaler].ours = scaler is given
         self._has_been_asked = False
@@ -82,6 +85,7 @@ class Scalers:
         found = instances_of(GradScaler) if self._given is None else [self._given]
         new = [each for each in found if each.is_enabled() and each not in self._known]
         self._known.update({scaler: _Known(scaler) for scaler in new})
+        self._has_found_any |= bool(new)
         return new
 
     def has_unscaled(self, optimizer: int) -> bool:
@@ -94,21 +98,20 @@ class Scalers:
 
     def calling_scale(self) -> Any:
         """From an optimizer's hook: the scale of the scaler that is stepping it, or None."""
-        frame: FrameType | None = sys._getframe(1)
-        for _ in range(_FRAMES):
-            if frame is None:
-                break
+        frame: FrameType | None = sys._getframe(_OWN_FRAMES)
+        left = _FRAMES
+        while frame and left:
             if frame.f_code is _STEP and (scaler := frame.f_locals["self"]).is_enabled():
                 known = self._known.get(scaler) or self._known.setdefault(scaler, _Known(scaler))
-                known.scale = scale_of(scaler)
+                known.scale, self._has_found_any = scale_of(scaler), True
                 return known.scale
-            frame = frame.f_back
+            frame, left = frame.f_back, left - 1
         return None
 
     def close_step(self, called: Set[int]) -> tuple[bool, Any]:
         """Whether an optimizer was kept from stepping, given the ids of those that ran, and the step's scale."""
         skipped, scale = False, None
-        for scaler, known in list(self._known.items()) if self._known else ():
+        for scaler, known in list(self._known.items()) if self._has_found_any else ():
             used, in_force = known.advance(scaler)
             # A new optimizer cannot be noticed while the scaler skips its steps.
             newcomers = (

@@ -104,10 +104,13 @@ class Inventory:
         return weights
 
     def _traits_of(self, values: list[Any]) -> list[Any]:
+        found: list[Any] = []
         try:
-            return [list(map(traits, pick(values))) for traits, pick in self._pick_described]
+            for traits, pick in self._pick_described:
+                found += map(traits, pick(values))
         except Exception:  # A new inventory finds out whose fault it is.
             return [object()]
+        return found
 
     def _distinct(self, values: list[Any]) -> dict[int, list[str]]:
         """The place of each value, with all its paths. Plain arrays under two keys are two things."""

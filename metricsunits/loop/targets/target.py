@@ -1,6 +1,6 @@
 """All that `watch` records of its target: the weights, the table `tensors`, and what the adapters add."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import partial
 from typing import Any
 
@@ -61,7 +61,7 @@ class Target:
         self._aliases: dict[Name, Name] = {}
         self._weights_step: int | None = None  # Of the copies.
         self._optimizers: set[int] = set()
-        self._rowless: set[Name] = set()
+        self._rowless: Set[Name] = set()
         self._first_step = recording.step + 1
 
     def hook_into(self, given: Any, scaler: Any) -> None:
@@ -113,19 +113,19 @@ class Target:
     def close_step(self, step: int) -> None:
         if type(self._target) is dict and not self._target and self._is_only_for_scalars():
             return
-        call, record = self._recording.guard.call, self._cadence.records(step)
+        guard, record = self._recording.guard, self._cadence.records(step)
         if self._observed_step is None:
             if step == self._first_step:
-                call("placements", "tensors", self._look_again)
+                guard.call("placements", "tensors", self._look_again)
             if record or self._cadence.reads(step, keeps_copies=True):
-                call("weights", "arrays", self._read_weights, step, record)
+                guard.call("weights", "arrays", self._read_weights, step, record)
             if step == self._first_step + _PATIENCE:
-                call("weights", "arrays", self._check_that_it_moves)
+                guard.call("weights", "arrays", self._check_that_it_moves)
         elif step != self._observed_step and record:
             message = "run.observe was not called in this step"
-            self._recording.guard.report(Gap("weights", Reason.UNSEEN, message, "arrays"))
+            guard.report(Gap("weights", Reason.UNSEEN, message, "arrays"))
         for gap in self._inventory.refused if self._inventory and record else ():
-            self._recording.guard.count(gap)
+            guard.count(gap)
         for adapter in self._adapters.values():
             adapter.close_step(step)
         self._cadence.close(step)

@@ -15,6 +15,7 @@ import torch
 # It is given the loss, and may return what to call after the pass. Neither may raise.
 Listener = Callable[[Any], Callable[[], None] | None]
 
+_SEQUENCES = tuple, list
 _lock = threading.Lock()
 _listeners: tuple[Listener, ...] = ()
 _stand_in: Any = None
@@ -23,11 +24,15 @@ _real: Any = None
 
 @torch.compiler.disable
 def _announce(tensors: Any) -> list[Callable[[], None]]:
-    loss = tensors[0] if isinstance(tensors, tuple | list) and tensors else tensors
+    loss = tensors[0] if isinstance(tensors, _SEQUENCES) and tensors else tensors
     # Activation checkpointing may start a pass within another.
     if type(loss) is not torch.Tensor or torch._C._current_graph_task_id() >= 0:
         return []
-    return [torch.compiler.disable(then) for listener in _listeners if (then := listener(loss))]
+    afterwards = []
+    for listener in _listeners:
+        if then := listener(loss):
+            afterwards.append(torch.compiler.disable(then))
+    return afterwards
 
 
 def _around(real: Any) -> Any:

@@ -44,15 +44,11 @@ class _Schedule:
     """Due at 1, 2, 3, 4, 5, 6, 8, 10, 13, 17 and so on: 24 times in the first thousand, and 48 in a million."""
 
     def __init__(self) -> None:
-        self.count, self._next = 1, 1
-
-    @property
-    def is_due(self) -> bool:
-        return self.count >= self._next
+        self.count = self.due = 1
 
     def advance(self, *, was_done: bool) -> None:
         if was_done:
-            self._next = self.count + max(self.count // 3, 1)
+            self.due = self.count + max(self.count // 3, 1)
         self.count += 1
 
 
@@ -62,14 +58,14 @@ class _Keepsake:
 
 class Probes:
     def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._call = partial(recording.guard.call, "probes", PROBES, self._attempt)
+        self._recording, self._may_read_cpu = recording, not recording.transfer.backends.treats_cpu_as_device
         self._rows = recording.outbox("facts").queue(Layout(PROBES))
         self._modules: dict[str, Any] = {}
         self._units: dict[int, str] = {}
         self._presumed: set[str] = set()  # The units that every pass is taken to train.
         self._steps, self._passes, self._origins = _Schedule(), 0, 0
         self._updates: weakref.WeakKeyDictionary[Any, _Schedule] = weakref.WeakKeyDictionary()
+        self._last_updated: tuple[Callable[[], Any], _Schedule] = lambda: None, _Schedule()
         self._cycles: weakref.WeakKeyDictionary[Any, Cycle] = weakref.WeakKeyDictionary()
         self._has_cycles = False  # If not, there are none. This is quicker to ask.
         self._with_several_passes: weakref.WeakSet[Any] = weakref.WeakSet()  # Of the optimizers.
@@ -94,25 +90,31 @@ class Probes:
             backward.listen(self._before_pass)
             self._is_listening = True
 
-    def _attempt(self, function: Callable[..., object], *arguments: Any) -> None:
+    def _call(self, function: Callable[..., object], *arguments: Any) -> None:
         """A graph may hold anything. What cannot be read is out of sight, and no fault of the run."""
+        cost = self._recording.cost
+        began = cost.start()
         try:
             function(*arguments)
         except Exception as error:
             message = f"a look into the backward pass failed ({first_line(error)})"
             self._recording.guard.report(Gap("probes", Reason.UNSEEN, message, PROBES))
+        finally:
+            cost.stop(began)
 
     def on_update(self, optimizer: Any) -> None:
         """Its gradients are final."""
-        self._call(self._count_update, optimizer)
+        last, schedule = self._last_updated
+        if last() is not optimizer or self._has_cycles or schedule.count >= schedule.due:
+            self._call(self._count_update, optimizer)
+        else:
+            schedule.count += 1
 
     def _count_update(self, optimizer: Any) -> None:
         schedule = self._updates.get(optimizer) or self._updates.setdefault(optimizer, _Schedule())
-        if self._has_cycles or schedule.is_due:
-            self._next_cycle(optimizer, schedule)
-            self._has_cycles = bool(self._cycles)
-        else:
-            schedule.count += 1
+        self._last_updated = weakref.ref(optimizer), schedule
+        self._next_cycle(optimizer, schedule)
+        self._has_cycles = bool(self._cycles)
 
     def _next_cycle(self, optimizer: Any, schedule: _Schedule) -> None:
         if cycle := self._cycles.pop(optimizer, None):
@@ -123,7 +125,7 @@ class Probes:
                 self._with_several_passes.add(optimizer)
         for other in self._cycles.values() if self._cycles else ():
             other.on_other_update()
-        if is_due := schedule.is_due and len(self._cycles) < _MOST_CYCLES:
+        if is_due := schedule.count >= schedule.due and len(self._cycles) < _MOST_CYCLES:
             has_several = optimizer in self._with_several_passes
             self._cycles[optimizer] = Cycle(optimizer, self._units, has_several_passes=has_several)
         schedule.advance(was_done=is_due)
@@ -161,7 +163,7 @@ class Probes:
             for cycle in list(self._cycles.values()):
                 cycle.before_pass(outline)
                 self._afterwards.append(cycle.after_pass)
-        if loss.grad_fn is None or self._recording.phases.current() is not None:
+        if loss.is_leaf or self._recording.phases.current() is not None:
             return
         if by_hand := self._by_hand:
             self._by_hand = None
@@ -169,13 +171,14 @@ class Probes:
                 self._record(by_hand.facts(partial(self._outline, loss)))
         if extra := self._modes.each_pass(self._recording.step):
             self._record([extra])
-        is_due = self._steps.is_due and self._passes < _PASSES_IN_A_STEP and self._recording.may_look
+        steps = self._steps
+        is_due = steps.count >= steps.due and self._passes < _PASSES_IN_A_STEP and self._recording.may_look
         # To ask that of a loss on a device would mean to wait for it.
         has_failed = (
             self._origins < _MOST_ORIGINS
             and is_cpu
             and loss.ndim == 0
-            and not self._recording.transfer.backends.treats_cpu_as_device
+            and self._may_read_cpu
             and not math.isfinite(loss.item())
         )
         if has_failed:
