@@ -104,6 +104,9 @@ class _NativeOrNumpy(Meter):
             self._meter = NumpyMeter(self.keeps_copies, self._meter.baselines())
             return self._meter.measure(names, values, wanted)
 
+    def measure_known(self, values: tuple[Any, ...], wanted: Wanted) -> Measured | None:
+        return self._meter.measure_known(values, wanted)  # type: ignore[no-any-return]
+
     def forget(self, name: Hashable) -> None:
         self._meter.forget(name)
 

@@ -104,6 +104,13 @@ class Meter(ABC):
         Raises `Unmeasurable` for the first value that has no statistics, before any baseline has changed.
         """
 
+    def measure_known(self, values: tuple[Any, ...], wanted: Wanted) -> Measured | None:
+        """A quicker `measure` for the names of the last call, if each value has the form that it had in that.
+
+        Otherwise, and if the back end has no such way, this does nothing and gives None.
+        """
+        return None
+
     @abstractmethod
     def forget(self, name: Hashable) -> None:
         """Make the next sight of `name` a first one."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -68,11 +68,27 @@ class Description:
     wrapped: bool = False  # Whether it must go through `local_part` to be measured.
 
 
+class Routine(Protocol):
+    """An adapter's short way through steps that are like the one before."""
+
+    @property
+    def steps(self) -> int:
+        """How many it has closed."""
+
+    def close(self, step: int) -> bool:
+        """Whether it has recorded all of the step's end. If not, it has recorded none of that."""
+
+    def end(self) -> None:
+        """To be called before anything takes the long way. Later calls do nothing."""
+
+
 class Adapter:
     """One framework's part of one run."""
 
     # While an array's traits stay equal, so does its description.
     traits: Callable[[Any], Any] = attrgetter("dtype", "shape")
+    # Those of them that a meter's knowledge of the dtype, shape and device leaves open.
+    traits_beyond_form: Callable[[Any], Any] | None = None
     immutable = False  # Whether an update always makes new arrays.
 
     def __init__(self, watched: Watched) -> None:
@@ -130,6 +146,10 @@ class Adapter:
 
     def close_step(self, step: int) -> None:
         pass
+
+    def routine(self, read_weights: Callable[[int], bool]) -> Routine | None:
+        """After `close_step`. `read_weights(step)` records them and says so, unless something has changed."""
+        return None
 
     def detach(self) -> None:
         """Remove all hooks."""

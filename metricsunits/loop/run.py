@@ -65,7 +65,8 @@ class Run:
             working_since = cost.start()
             try:
                 if scalars:  # They come first, since a bad loss can have the tensors read.
-                    guard.call("scalars", "scalars", self._scalars.add_without_waiting, step, scalars)
+                    if not self._scalars.add_expected(step, scalars):
+                        guard.call("scalars", "scalars", self._add_scalars, step, scalars)
                     if "step" in scalars:
                         self._check_numbering(scalars["step"], step)
                 loop.target.close_step(step)
@@ -81,6 +82,10 @@ class Run:
             else:
                 self._alerts.take_in(step)
         self._alerts.after_step(self._step_began)
+
+    def _add_scalars(self, step: int, scalars: dict[str, Any]) -> None:
+        self._scalars.add_without_waiting(step, scalars)
+        self._scalars.expect_more_like(scalars)
 
     def _check_numbering(self, given: Any, step: int) -> None:
         if isinstance(given, numbers.Integral) and int(given) != step:

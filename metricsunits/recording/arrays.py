@@ -155,6 +155,26 @@ class ArrayRecorder(Recorder):
         if refused:
             raise self._refusal_of(refused)
 
+    def measure_known(self, step: int, names: tuple[Name, ...], values: tuple[Any, ...]) -> bool:
+        """A quicker `measure` after one that queued the rows of these names, if each value has the same form again.
+
+        Whether it was done. No result may be waiting for a device.
+        """
+        if (meter := self._idle.pop(False, None)) is None:
+            return False
+        clock = self.recording.clock
+        time_ns = clock.monotonic_ns() + clock.offset_ns
+        measured = meter.measure_known(values, _HISTOGRAMS if self._histograms.is_due(step) else _ROWS)
+        self._idle[False] = meter
+        if measured is None:
+            return False
+        records, rows, bins, _, is_finite = measured
+        if rows and is_finite and not bins:
+            self._rows.append((step, time_ns, names, records, rows, 1.0))
+        else:
+            self.queue(step, names, measured, None, None, time_ns)
+        return True
+
     def _refusal_of(self, refused: list[Gap]) -> Exception:
         more = f" (and {len(refused) - 3} more)" if len(refused) > 3 else ""
         return self.refusal("; ".join(gap.message for gap in refused[:3]) + more, refused)

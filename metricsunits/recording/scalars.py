@@ -1,6 +1,8 @@
 """`ScalarRecorder`: from the numbers of one step to rows of the table `scalars`."""
 
+import math
 import struct
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -17,11 +19,12 @@ from metricsunits.store.rows import Column, Layout, Outbox, fields_of, repeated_
 
 _FLOAT = frozenset({float})
 _MOST_DEPTH = 8
+_FEW = 4  # So few values are not worth packing in the loop's time.
 
 
 @dataclass(frozen=True)
 class ScalarRows(Layout):
-    """An entry is `(step, time_ns, names, values)`: a tuple of text, and the bytes of as many doubles."""
+    """An entry is `(step, time_ns, names, values)`: a tuple of text, and as many doubles, as bytes or in a list."""
 
     def count(self, entries: Sequence[Any]) -> int:
         return sum(map(len, map(itemgetter(2), entries)))
@@ -32,7 +35,9 @@ class ScalarRows(Layout):
         return {
             "step": np.repeat(steps, counts),
             "name": repeated_labels(names),
-            "value": np.frombuffer(b"".join(values)),
+            "value": np.frombuffer(
+                b"".join([array("d", each) if type(each) is list else each for each in values])
+            ),
             "time_ns": np.repeat(times, counts),
         }
 
@@ -60,6 +65,7 @@ class ScalarRecorder(Recorder):
         self._rows = outbox.queue(ScalarRows("scalars"))
         self._names: tuple[str, ...] = ()
         self._pack = _packer(0)
+        self._expected: tuple[Any, ...] | None = None
 
     def add(
         self, step: int, names: tuple[str, ...], values: Sequence[Any], time_ns: int | None = None
@@ -87,14 +93,42 @@ class ScalarRecorder(Recorder):
 
     def add_without_waiting(self, step: int, named: dict[str, Any]) -> None:
         """Like `add`, but values on a device are left to the recording's `transfer`."""
-        names, values = tuple(named), [*named.values()]
-        if REAL.issuperset(map(type, values)) or self.recording.transfer.are_numbers_now(values):
+        names, values, transfer = tuple(named), [*named.values()], self.recording.transfer
+        if REAL.issuperset(map(type, values)):
             try:
                 return self._queue(step, names, values)
             except struct.error:  # An integer beyond any float.
                 pass
-        add = partial(self.add, time_ns=self.recording.clock.now_ns())
-        self.recording.transfer.with_numbers(values, add, step, names)
+        transfer.with_numbers(values, partial(self.add, time_ns=self.recording.clock.now_ns()), step, names)
+
+    def expect_more_like(self, named: dict[str, Any]) -> None:
+        """After `add_without_waiting`: prepare `add_expected` for these names, if all of them have had their row."""
+        transfer, self._expected = self.recording.transfer, None
+        if tuple(named) == self._names and not self.recording.on_scalars:
+            others = [(at, each) for at, each in enumerate(named.values()) if type(each) not in REAL]
+            if all(transfer.reads_at_once(each) for _, each in others):
+                tensors = [(at, type(each)) for at, each in others]
+                self._expected = self._names, self._pack, tensors, transfer.waiting
+
+    def add_expected(self, step: int, named: dict[str, Any]) -> bool:
+        """A quicker `add_without_waiting`, for finite numbers of the expected kinds. Whether it was done."""
+        if not self._expected:
+            return False
+        names, pack, tensors, waiting = self._expected
+        values, clock = [*named.values()], self.recording.clock
+        if waiting or tuple(named) != names:
+            return False
+        try:
+            for at, kind in tensors:
+                if type(tensor := values[at]) is kind and tensor.is_cpu:
+                    values[at] = tensor.item()
+            if not (REAL.issuperset(map(type, values)) and math.isfinite(sum(values, 0.0))):
+                return False
+            kept = pack(*values) if len(values) > _FEW else values
+            self._rows.append((step, clock.monotonic_ns() + clock.offset_ns, names, kept))
+        except Exception:  # The long way says what is wrong.
+            return False
+        return True
 
     def _queue(
         self, step: int, names: tuple[str, ...], values: Sequence[float], time_ns: int | None = None

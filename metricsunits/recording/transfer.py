@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from metricsunits.kernels.backends import Backends
 from metricsunits.kernels.forms import is_tensor
 from metricsunits.recording.guard import Guard, Refusal
-from metricsunits.recording.values import PLAIN, REAL, plain_value
+from metricsunits.recording.values import PLAIN, plain_value
 from metricsunits.store.gaps import Gap, Reason
 
 WHAT = "results from a device"
@@ -70,9 +70,9 @@ class Transfer:
         else:
             use(*arguments, values)
 
-    def are_numbers_now(self, values: list[Any]) -> bool:
-        """Read in place those that `with_numbers` would read at once. Whether that leaves nothing but real numbers."""
-        return not (self._read_those_here(values) or self.waiting) and REAL.issuperset(map(type, values))
+    def reads_at_once(self, value: Any) -> bool:
+        """Whether it is a tensor whose number `with_numbers` takes with nothing but `item`."""
+        return is_tensor(value) and not hasattr(value, "to_local") and not self.backends.on_device(value)
 
     def _read_those_here(self, values: list[Any]) -> list[int]:
         """Put its number in place of each tensor of one element. Gives the places of those that are on a device."""

@@ -12,6 +12,7 @@ from metricsunits.integrations.torch.optimizer_state import OptimizerState
 from metricsunits.integrations.torch.optimizers import Optimizers
 from metricsunits.integrations.torch.placement import Placements, is_distributed
 from metricsunits.integrations.torch.probes.probes import Probes
+from metricsunits.integrations.torch.routine import Routine
 from metricsunits.integrations.torch.sharding.fsdp import is_fsdp2
 from metricsunits.integrations.torch.stamps import stamp_of
 from metricsunits.kernels.forms import Unmeasurable, check_spread
@@ -25,6 +26,7 @@ _TRAITS = attrgetter("dtype", "shape", "requires_grad", "is_cpu")
 
 class TorchAdapter(Adapter):
     traits: Callable[[Any], Any] = _TRAITS
+    traits_beyond_form = attrgetter("requires_grad")
 
     def __init__(self, watched: Watched) -> None:
         super().__init__(watched)
@@ -194,6 +196,16 @@ class TorchAdapter(Adapter):
                 guard.call("the optimizer's state", "arrays", self._state.read, step, self._optimizers)
         elif record:
             self._gradients.read(step)
+
+    def routine(self, read_weights: Callable[[int], bool]) -> Routine | None:
+        optimizers, placements = self._optimizers, self._placements
+        if not (optimizers and optimizers.is_simple and self._is_whole):
+            return None
+        if placements.engines or placements.pieces or self.watched.optimizer_state:
+            return None
+        if not (gradients := self._gradients.only_group(self.watched.recording.step)):
+            return None
+        return Routine(self.watched, optimizers, gradients, self._probes, read_weights)
 
     def detach(self) -> None:
         if self._probes:

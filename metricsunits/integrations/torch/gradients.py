@@ -61,6 +61,13 @@ class GradientGroup:
                 step, self.names, gradients, on_host=self._plain, scale=scale, unless=unless
             )
 
+    def read_known(self, step: int) -> bool:
+        """A quicker `read`, for gradients that are not scaled and have the forms of the last. Whether it was done."""
+        if self._recorder.measure_known(step, self.names, tuple(map(_GRADIENT, self._tensors))):
+            self.last_step = step
+            return True
+        return False
+
     def settle(self, loss_scale: Any, unless: Any) -> None:
         """Record the gradients that were read early."""
         early, self._early = self._early, None
@@ -132,6 +139,11 @@ class Gradients:
                     loss_scale,
                     unless,
                 )
+
+    def only_group(self, step: int) -> GradientGroup | None:
+        """If there is just one, and it was read in `step`."""
+        groups = list(self._groups.values())
+        return groups[0] if len(groups) == 1 and groups[0].last_step == step else None
 
     def hold(self, step: int, key: int) -> None:
         """Measure now what `read` is to record for the optimizer `key`."""

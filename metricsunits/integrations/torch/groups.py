@@ -4,6 +4,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from numbers import Real
 from operator import is_
 from typing import Any
@@ -17,6 +18,7 @@ from metricsunits.store.schemas import GROUPS
 
 # These list a group's parameters, and are no settings.
 _MEMBERS = ("params", "param_names")
+_MUTABLE = torch.Tensor, list
 
 
 @dataclass
@@ -36,33 +38,26 @@ class Groups:
         self._recording, self._due = recording, due
         self._rows = recording.outbox("facts").queue(Layout(GROUPS))
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
-        self._last: tuple[Callable[[], Any], _Known | None] = lambda: None, None
         self._classes: Counter[str] = Counter()
 
     def read(self, optimizer: Any) -> None:
         """Before an update. The first is read on any step, since only then does its state show what was loaded."""
-        last, known = self._last
-        if last() is not optimizer:
-            known = self._known.get(optimizer)
-        for number, group in enumerate(optimizer.param_groups):
-            if known is None or not known.holds(number, group):
-                return self._read(optimizer, known)
+        known = self._known.get(optimizer)
+        if known is None or not all(map(known.holds, count(), optimizer.param_groups)):
+            self._read(optimizer, known)
 
     def _read(self, optimizer: Any, known: _Known | None) -> None:
         step, is_first = self._due(), known is None
         if known is None:
             known = self._known[optimizer] = _Known(self._name_for(optimizer))
             step = self._recording.step if self._recording.active else None
-        self._last = weakref.ref(optimizer), known
         if step is None:
             return
         for number, group in enumerate(optimizer.param_groups):
             if known.holds(number, group):
                 continue
             settings = dict(_settings_of(group)) | (_state_of(optimizer, group) if is_first else {})
-            in_place = (each for key, each in group.items() if key not in _MEMBERS)
-            is_mutable = any(isinstance(each, torch.Tensor | list) for each in in_place)
-            known.objects[number] = [] if is_mutable else list(group.values())
+            known.objects[number] = [] if can_change_in_place(group) else list(group.values())
             self._recording.transfer.with_numbers(
                 list(settings.values()), self._add_rows, step, known, number, list(settings)
             )
@@ -79,6 +74,11 @@ class Groups:
                 self._rows.append(
                     {"step": step, "optimizer": known.name, "group": group, "name": name, "value": value}
                 )
+
+
+def can_change_in_place(group: dict[str, Any]) -> bool:
+    """Whether one of its settings can."""
+    return any(isinstance(each, _MUTABLE) for key, each in group.items() if key not in _MEMBERS)
 
 
 def _is_number(value: Any) -> bool:

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -32,6 +32,11 @@ def _unwrapped(given: Any, meet: Callable[[Any], None]) -> Any:
             f"watch: optimizer takes a torch optimizer or a list of them, not a {type(given).__name__}"
         )
     return optimizer
+
+
+class _Routine(Protocol):
+    def update(self, optimizer: Any) -> bool: ...
+    def end(self) -> None: ...
 
 
 class Optimizers:
@@ -64,12 +69,13 @@ class Optimizers:
         self._strangers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._replaced: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.scalers = Scalers(scaler, self._optimizers.keys(), self._strangers)
-        self._groups = Groups(recording, due)
+        self.groups = Groups(recording, due)
         self._overflows: dict[int, Any] = {}  # By id of each optimizer that ran: what a fused one was told.
         self._rates: dict[int, list[Any]] = {}  # A scheduler may have moved on by the end of the step.
         self._last_to_step: dict[int, list[Any]] = {}
         self._sizes: list[int] = []
-        self._rows = recording.outbox("facts").queue(Layout("updates"))
+        self.routine: _Routine | None = None  # It is offered each update first.
+        self.rows = recording.outbox("facts").queue(Layout("updates"))
         for optimizer in optimizers:
             self._take_on(optimizer)
         self._on_any_step = register_optimizer_step_pre_hook(self._hook_for_any())
@@ -89,8 +95,13 @@ class Optimizers:
 
         def before(optimizer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
             nonlocal is_read
+            if routine := self.routine:
+                if len(arguments) == 1 and not named and routine.update(optimizer):
+                    is_read = True
+                    return None
+                routine.end()
             is_read = False
-            call("an optimizer's settings", GROUPS, self._groups.read, optimizer)
+            call("an optimizer's settings", GROUPS, self.groups.read, optimizer)
             closure = arguments[1] if len(arguments) > 1 else named.get("closure")
             if not callable(closure):
                 return read(optimizer)
@@ -117,7 +128,7 @@ class Optimizers:
             scaler = engine.scaler
             self._engine_scale = scale_of(scaler) if scaler else engine.loss_scale
             self._rates[key] = _rates_of(engine)
-            call("an optimizer's settings", GROUPS, self._groups.read, engine)
+            call("an optimizer's settings", GROUPS, self.groups.read, engine)
             before_update(key)
 
         def after() -> None:
@@ -152,6 +163,8 @@ class Optimizers:
         if not any(map(self._is_watched, self._parameters_of(optimizer))):
             self._strangers[key] = optimizer
             return
+        if self.routine:
+            self.routine.end()
         own = set(map(id, self._parameters_of(optimizer)))
         # If a replaced optimizer steps again, both are in use, so from then on neither replaces the other.
         for other in [] if key in self._replaced else list(self._optimizers.values()):
@@ -174,6 +187,15 @@ class Optimizers:
         self._on_update(
             optimizer, getattr(optimizer, "grad_scale", None), self.scalers.calling_scale(), overflow
         )
+
+    def has_stepped(self, optimizer: Any, rates: list[float]) -> None:
+        """In this step, and with no loss scaler."""
+        self._overflows[id(optimizer)], self._rates[id(optimizer)] = None, rates
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether there is one optimizer, and no loss scaler."""
+        return len(self._optimizers) == 1 and not self.scalers.has_found_any
 
     def survey(self) -> dict[int, set[int]]:
         self._sizes = self._group_sizes()
@@ -209,7 +231,7 @@ class Optimizers:
             in_use = self._last_to_step.keys() & self._optimizers.keys() or self._optimizers
             rates = {key: _rates_of(self._optimizers[key]) for key in in_use}
             for key in in_use:
-                self._groups.read(self._optimizers[key])
+                self.groups.read(self._optimizers[key])
         values = [scale, *overflows.values()]
         for each in rates.values():
             values += each
@@ -219,7 +241,7 @@ class Optimizers:
         scale, overflows, rates = numbers[0], numbers[1 : ran + 1], numbers[ran + 1 :]
         stepped, skipped = not all(overflows), bool(withheld or any(overflows))
         lr, scale = float(max(rates)) if rates else None, None if scale is None else float(scale)
-        self._rows.append(
+        self.rows.append(
             {"step": step, "stepped": stepped, "skipped": skipped, "lr": lr, "loss_scale": scale}
         )
         if tripwire := self._recording.tripwire:

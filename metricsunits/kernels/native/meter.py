@@ -96,9 +96,25 @@ class NativeMeter(Meter):
         others = self._meet(values, count, held, wanted) if count != 0 or self._others else None
         if sources.resized:
             self._plan()
+        measured = self._run(held, wanted)
+        return measured.joined(others, range(len(names))) if others else measured
+
+    def measure_known(self, values: tuple[Any, ...], wanted: Wanted) -> Measured | None:
+        sources = self._sources
+        if sources.resized or self._forgotten or self._others or len(values) != len(self._names):
+            return None
+        held: list[Any] = []
+        try:
+            if self._recognise(values, held, sources.address, self._strangers_address, CALLS_ADDRESS):
+                return None
+        except Exception:
+            return None
+        return self._run(held, wanted)
+
+    def _run(self, held: list[Any], wanted: Wanted) -> Measured:
         job = self._job[:]  # A job of its own, since a helper may come to it late.
         if wanted is _HISTOGRAMS:
-            self._bins = self._bins or zeros(sources.most_bins() * BIN.itemsize)
+            self._bins = self._bins or zeros(self._sources.most_bins() * BIN.itemsize)
             job[_BINS] = address(self._bins)
         if self._room_bytes:  # Made for each call, since every module's output may have a meter of its own.
             held.append(rooms := np.empty(self._room_bytes, np.uint8))
@@ -112,8 +128,7 @@ class NativeMeter(Meter):
             rows = self._measure(job.buffer_info()[0] | LEADS)
         bins = self._bins[: job[_FILLED] * BIN.itemsize // 8].tobytes() if job[_FILLED] else b""
         # This is `Measured(...)`, without the Python function that a NamedTuple puts in between.
-        measured = tuple.__new__(Measured, (self._statistics.tobytes(), rows, bins, 0.0, not job[_SPOILT]))
-        return measured.joined(others, range(len(names))) if others else measured
+        return tuple.__new__(Measured, (self._statistics.tobytes(), rows, bins, 0.0, not job[_SPOILT]))
 
     def _meet(
         self, values: Sequence[Any], count: int | None, held: list[Any], wanted: Wanted

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -91,10 +92,7 @@ class Sources:
         for index in indices:
             value, slot = values[index], slots[index]
             kind = type(value)
-            if slot is None:
-                if value is None:
-                    continue
-            elif slot.tensor and slot.kind is kind:
+            if slot and slot.tensor and slot.kind is kind:
                 try:  # Not `suppress`, nor a function: this runs for each tensor of each step.
                     # Holding the storage keeps the memory, should another thread replace the tensor's.
                     storage = value.untyped_storage()
@@ -125,6 +123,7 @@ class Sources:
         if value is None:  # The baseline goes too, or the next change would be that of several steps.
             if self._slots[index]:
                 self._replace(index, None, zeros(SOURCE.itemsize))
+            words[start + _TYPE] = id(NoneType) if given is None else 0
         elif forms.is_tensor(value):
             slot = self._slot_for(index, forms.form_of_tensor(value))
             words[start + _TYPE], words[start + _DATA] = 0, value.data_ptr()

@@ -1,6 +1,7 @@
 """Which arrays a target holds, checked on each step with no Python per array."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from operator import is_, itemgetter
 from typing import Any
 
@@ -17,6 +18,16 @@ def _picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
     if len(positions) > 1:
         return itemgetter(*positions)
     return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _traits_of(values: list[Any], readers: list[tuple[Any, Any]]) -> list[Any]:
+    found: list[Any] = []
+    try:
+        for traits, pick in readers:
+            found += map(traits, pick(values))
+    except Exception:  # A new inventory finds out whose fault it is.
+        return [object()]
+    return found
 
 
 class Adapters(dict[type[Adapter], Adapter]):
@@ -85,7 +96,15 @@ class Inventory:
         self._pick_weights = _picker(list(weights.values()))
         self._pick_fixed = _picker(sorted(set(fixed)))
         self._pick_described = [(adapter.traits, _picker(places)) for adapter, places in described.items()]
-        self._fixed, self._traits = self._pick_fixed(values), self._traits_of(values)
+        self._fixed, self._traits = self._pick_fixed(values), _traits_of(values, self._pick_described)
+        self._pick_beyond_form = self._pick_described
+        if set(weights.values()).issuperset(chain.from_iterable(described.values())):
+            self._pick_beyond_form = [
+                (each.traits_beyond_form, _picker(places))
+                for each, places in described.items()
+                if each.traits_beyond_form
+            ]
+        self._beyond_form = _traits_of(values, self._pick_beyond_form)
 
     def weights(self, *, check: bool = True) -> Sequence[Any] | None:
         """The values of `names`, or None if it takes a new inventory to say."""
@@ -95,7 +114,8 @@ class Inventory:
         for at, stand_in in self._stand_ins.items():
             values[at] = stand_in
         if check and not (
-            all(map(is_, self._pick_fixed(values), self._fixed)) and self._traits_of(values) == self._traits
+            all(map(is_, self._pick_fixed(values), self._fixed))
+            and _traits_of(values, self._pick_described) == self._traits
         ):
             return None
         weights = self._pick_weights(values)
@@ -103,14 +123,18 @@ class Inventory:
             weights = list(map(adapter.local_part, weights))
         return weights
 
-    def _traits_of(self, values: list[Any]) -> list[Any]:
-        found: list[Any] = []
-        try:
-            for traits, pick in self._pick_described:
-                found += map(traits, pick(values))
-        except Exception:  # A new inventory finds out whose fault it is.
-            return [object()]
-        return found
+    def weights_of_any_form(self) -> tuple[Any, ...] | None:
+        """A quicker `weights` for a `plain` inventory. The caller must check their dtypes, shapes and devices."""
+        values = self.tree.values()
+        if (
+            values is None
+            or self._stand_ins
+            or [*map(type, values)] != self._kinds
+            or not all(map(is_, self._pick_fixed(values), self._fixed))
+            or _traits_of(values, self._pick_beyond_form) != self._beyond_form
+        ):
+            return None
+        return tuple(self._pick_weights(values))
 
     def _distinct(self, values: list[Any]) -> dict[int, list[str]]:
         """The place of each value, with all its paths. Plain arrays under two keys are two things."""

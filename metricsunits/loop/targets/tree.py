@@ -1,7 +1,6 @@
 """Walking a target once, so that later steps can read it without walking."""
 
 from collections.abc import Callable, Iterable, Mapping
-from itertools import chain
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -40,7 +39,9 @@ class Tree:
 
     def values(self) -> list[Any] | None:
         """What the places hold, or None if some have come or gone."""
-        values = list(chain.from_iterable(self._views))
+        values: list[Any] = []
+        for view in self._views:
+            values += view
         if len(values) != len(self._in_views) or any(self._empty):
             return None
         for mapping, keys in self._mappings:

@@ -40,6 +40,13 @@ class Modes:
         self._followed: dict[str, _Followed] = {}
         self._counter: _Counter | None = None
 
+    def are_all_training(self) -> bool:
+        """And were so in the last pass, with no batches to count. Then `each_pass` has nothing to do."""
+        for each in self._followed.values():
+            if each.eval_since is not None or not each.module.training:
+                return False
+        return self._counter is None
+
     def each_pass(self, step: int) -> Fact | None:
         for each in self._followed.values():
             if each.module.training:

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -59,13 +60,13 @@ class _Keepsake:
 class Probes:
     def __init__(self, recording: Recording) -> None:
         self._recording, self._may_read_cpu = recording, not recording.transfer.backends.treats_cpu_as_device
+        self._cost = recording.cost
         self._rows = recording.outbox("facts").queue(Layout(PROBES))
         self._modules: dict[str, Any] = {}
         self._units: dict[int, str] = {}
         self._presumed: set[str] = set()  # The units that every pass is taken to train.
         self._steps, self._passes, self._origins = _Schedule(), 0, 0
         self._updates: weakref.WeakKeyDictionary[Any, _Schedule] = weakref.WeakKeyDictionary()
-        self._last_updated: tuple[Callable[[], Any], _Schedule] = lambda: None, _Schedule()
         self._cycles: weakref.WeakKeyDictionary[Any, Cycle] = weakref.WeakKeyDictionary()
         self._has_cycles = False  # If not, there are none. This is quicker to ask.
         self._with_several_passes: weakref.WeakSet[Any] = weakref.WeakSet()  # Of the optimizers.
@@ -92,29 +93,26 @@ class Probes:
 
     def _call(self, function: Callable[..., object], *arguments: Any) -> None:
         """A graph may hold anything. What cannot be read is out of sight, and no fault of the run."""
-        cost = self._recording.cost
-        began = cost.start()
+        began = self._cost.start()
         try:
             function(*arguments)
         except Exception as error:
             message = f"a look into the backward pass failed ({first_line(error)})"
             self._recording.guard.report(Gap("probes", Reason.UNSEEN, message, PROBES))
         finally:
-            cost.stop(began)
+            self._cost.stop(began)
 
     def on_update(self, optimizer: Any) -> None:
         """Its gradients are final."""
-        last, schedule = self._last_updated
-        if last() is not optimizer or self._has_cycles or schedule.count >= schedule.due:
-            self._call(self._count_update, optimizer)
-        else:
-            schedule.count += 1
+        self._call(self._count_update, optimizer)
 
     def _count_update(self, optimizer: Any) -> None:
         schedule = self._updates.get(optimizer) or self._updates.setdefault(optimizer, _Schedule())
-        self._last_updated = weakref.ref(optimizer), schedule
-        self._next_cycle(optimizer, schedule)
-        self._has_cycles = bool(self._cycles)
+        if self._has_cycles or schedule.count >= schedule.due:
+            self._next_cycle(optimizer, schedule)
+            self._has_cycles = bool(self._cycles)
+        else:
+            schedule.count += 1
 
     def _next_cycle(self, optimizer: Any, schedule: _Schedule) -> None:
         if cycle := self._cycles.pop(optimizer, None):
@@ -134,12 +132,39 @@ class Probes:
         self._steps.advance(was_done=self._passes > 0)
         self._passes, self._newest_before = 0, self._newest_node
 
+    def steps_until_due(self, optimizer: Any) -> int:
+        """So many, with one update each, may be reported late, through `catch_up`."""
+        updates = self._updates.get(optimizer)
+        if updates is None or self._has_cycles or self._by_hand:
+            return 0
+        return min(self._steps.due - self._steps.count, updates.due - updates.count)
+
+    def catch_up(self, optimizer: Any, *, steps: int, updates: int) -> None:
+        self._steps.count += steps
+        if updates:
+            self._updates[optimizer].count += updates
+
     def detach(self) -> None:
         backward.stop_listening(self._before_pass)
         self._modules, self._modes, self._by_hand = {}, Modes(), None
         self._cycles.clear()
 
     def _before_pass(self, loss: Any) -> Callable[[], None] | None:
+        began, steps = perf_counter(), self._steps
+        try:  # Most passes need no more than this.
+            if (
+                steps.count < steps.due
+                and self._may_read_cpu
+                and not (self._has_cycles or self._by_hand)
+                and loss.is_cpu
+                and self._modes.are_all_training()
+                and loss.ndim == 0
+                and math.isfinite(loss.item())
+            ):
+                self._cost.seconds += perf_counter() - began
+                return None
+        except Exception:  # It is met again below, and put on record.
+            pass
         self._call(self._begin_pass, loss)
         if not self._afterwards:
             return None
@@ -186,7 +211,7 @@ class Probes:
         if is_due or has_failed:
             self._passes += is_due
             self._origins += has_failed
-            with self._recording.cost.of_a_look():
+            with self._cost.of_a_look():
                 self._look(loss, is_due, has_failed)
 
     def _outline(self, loss: Any) -> Outline:

@@ -43,6 +43,8 @@ def recognise(values: int, held: int, sources: int, strangers: int, calls: int) 
         value, source = words_at(values + TUPLE_ITEMS)[index], source_at(sources, index)
         if words_at(value + HEADER)[-1] != source.type:
             data = CHANGED
+        elif not source.size:
+            data = value  # It is None again. Any address will do, as nothing is read.
         elif source.reach:
             data = _data_of_tensor(value, source, held, calls_at(calls, 0))
         else:
@@ -61,7 +63,7 @@ def recognise(values: int, held: int, sources: int, strangers: int, calls: int) 
 @jitable
 def _fetch_early(value: int, source: Any) -> None:
     fetch_early(source.geometry)
-    if words_at(value + HEADER)[-1] == source.type and not source.reach:
+    if words_at(value + HEADER)[-1] == source.type and source.size and not source.reach:
         fetch_early(words_at(value + HEADER)[SHAPE])
 
 
