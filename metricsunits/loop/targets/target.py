@@ -6,11 +6,12 @@ from typing import Any
 
 from metricsunits.errors import UsageError
 from metricsunits.loop.cadence import LoopCadence
-from metricsunits.loop.frameworks import Adapter, Routine, Watched, adapter_class, flat_tree, framework_of
+from metricsunits.loop.frameworks import Watched, adapter_class, flat_tree, framework_of
 from metricsunits.loop.selection import Selection
 from metricsunits.loop.targets.frozen import Frozen
 from metricsunits.loop.targets.inventory import Adapters, Inventory
 from metricsunits.loop.targets.observed import FirstArrays, ObservedGradients, Slot
+from metricsunits.loop.targets.routines import Routines
 from metricsunits.recording.arrays import ArrayRecorder, Name
 from metricsunits.recording.recording import Recording
 from metricsunits.store.gaps import Gap, Reason
@@ -18,7 +19,6 @@ from metricsunits.store.rows import Layout
 from metricsunits.store.schemas import ALIASES, Role
 
 _PATIENCE = 100  # Steps within which an immutable tree is expected to be updated.
-_LONGEST_PAUSE = 8  # In steps, between two tries of a routine.
 
 
 def _readable(target: Any) -> Any:
@@ -64,11 +64,7 @@ class Target:
         self._optimizers: set[int] = set()
         self._rowless: Set[Name] = set()
         self._first_step = recording.step + 1
-        self._routine: Routine | None = None
-        self._next_routine, self._pause = (
-            0,
-            1,
-        )  # When one is next tried, and the steps from that to the try after.
+        self._routines = Routines(adapters, self._weights)
 
     def hook_into(self, given: Any, scaler: Any) -> None:
         """`given` is an optimizer, or a list or mapping of them. A wrapper holds its own as `optimizer` or `engine`."""
@@ -119,7 +115,7 @@ class Target:
                     call("gradients", "arrays", self._observed_gradients.read, step, gradients, self._target)
 
     def close_step(self, step: int) -> None:
-        if routine := self._routine:
+        if routine := self._routines.current:
             if routine.close(step):
                 return
             self._end_routine()
@@ -141,39 +137,13 @@ class Target:
         for adapter in self._adapters.values():
             adapter.close_step(step)
         self._cadence.close(step)
-        if step >= self._next_routine:
-            guard.call("weights", "arrays", self._begin_routine, step)
-
-    def _begin_routine(self, step: int) -> None:
-        """Where steps are seldom alike, it is tried ever more rarely."""
-        self._next_routine, self._pause = step + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
-        inventory, adapters = (
-            self._inventory,
-            [each for each in self._adapters.values() if type(each) is not Adapter],
-        )
         is_usual = self._weights_step == step and self._observed_step is None and self._cadence.every == 1
-        is_simple = (
-            inventory and inventory.plain and not (inventory.refused or self._frozen.has_any or self._rowless)
-        )
-        if is_usual and is_simple and len(adapters) == 1:
-            self._routine = adapters[0].routine(self._read_known_weights)
+        if is_usual and self._inventory and not (self._frozen.has_any or self._rowless):
+            self._routines.try_after(step, self._inventory)
 
     def _end_routine(self) -> None:
-        routine, self._routine = self._routine, None
-        if routine:
-            routine.end()
-            if routine.steps:
-                self._next_routine, self._pause = 0, 1
-
-    def _read_known_weights(self, step: int) -> bool:
-        try:
-            values = (inventory := self._inventory) and inventory.weights_of_any_form()
-            if not (inventory and values and self._weights.measure_known(step, inventory.names, values)):
-                return False
-        except Exception:  # The long way meets it too, or finds the copies gone.
-            return False
-        self._weights_step = step
-        return True
+        if (steps := self._routines.end()) and self._weights_step is not None:
+            self._weights_step += steps
 
     def _is_only_for_scalars(self) -> bool:
         """For an empty target: whether it was empty when it was last read, too."""

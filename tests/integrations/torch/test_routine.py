@@ -1,5 +1,6 @@
 """The short ways through a step leave the very record that the long way does, whatever interrupts them."""
 
+import contextlib
 import copy
 import math
 import random
@@ -7,6 +8,7 @@ import random
 import pytest
 
 import metricsunits as mu
+from metricsunits.kernels.native.meter import NativeMeter
 from metricsunits.recording.scalars import ScalarRecorder
 
 torch = pytest.importorskip("torch")
@@ -183,6 +185,43 @@ def test_any_series_of_events_is_recorded_as_on_the_long_way(compare, seed):
 )
 def test_options_are_kept_to(compare, options):
     assert compare([None] * 42 + ["new dtype"] + [None] * 30 + ["freezing"] + [None] * 8, **options)
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_a_failed_pass_is_on_record_and_no_change_spans_two_steps(tmp_path, monkeypatch, error):
+    def fail_once(meter, *arguments):
+        if meter.keeps_copies:
+            monkeypatch.undo()
+            raise error
+        return real(meter, *arguments)
+
+    training, real = Training(tmp_path), NativeMeter.measure_known
+    with training.run:
+        for step in range(1, 47):
+            if step == 43:
+                monkeypatch.setattr(NativeMeter, "measure_known", fail_once)
+            with contextlib.suppress(KeyboardInterrupt):
+                training.step(None)
+    results = mu.load(tmp_path)
+    seen = results.table("arrays", attr="seen").to_pydict()
+    assert set(range(1, 47)) - set(seen["step"]) == ({43} if error is MemoryError else {43, 44})
+    assert set(seen["delta"]) == {2}
+    if error is MemoryError:
+        assert results.table("gaps").select(["what", "reason"]).to_pylist() == [
+            {"what": "weights", "reason": "failed"}
+        ]
+
+
+def test_a_nan_within_a_routine_is_told_at_once(tmp_path, caplog):
+    training = Training(tmp_path)
+    with training.run:
+        for _ in range(42):
+            training.step(None)
+        assert not caplog.messages
+        training.step("bad buffer")
+        (message,) = caplog.messages
+    assert "seen" in message
+    assert "43" in message
 
 
 def test_nearly_all_steps_of_a_plain_training_with_a_scheduler_are_short(compare):
