@@ -1,13 +1,16 @@
 """`DiffStats.run()`, rows included, beside `numpy.copyto` and the NumPy loop that users write."""
 
 import os
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 
 import metricsunits as mu
 from benchmarks.harness import race, report
+from metricsunits.graph.inspection import session_of
 from metricsunits.kernels.native import threads
 
 Rival = Callable[[], object]
@@ -29,8 +32,14 @@ class Changing:
         return self._sets[0]
 
 
-def diff_stats(arrays: list[np.ndarray], *, one_thread: bool = False, histograms: int = 100) -> Rival:
-    workflow, changing = mu.Workflow(), Changing(arrays)
+def diff_stats(
+    arrays: list[np.ndarray],
+    workflow: mu.Workflow | None = None,
+    *,
+    one_thread: bool = False,
+    histograms: int = 100,
+) -> Rival:
+    workflow, changing = mu.Workflow() if workflow is None else workflow, Changing(arrays)
     unit, attrs = mu.Unit(workflow), [f"w{index}" for index in range(len(arrays))]
     states = {
         id(values): vars(unit) | dict(zip(attrs, values, strict=True)) for values in (changing(), changing())
@@ -108,6 +117,14 @@ def small() -> None:
         seconds, "loop", "ours", "300 x 1,000 float32: speed against the NumPy loop", at_least=12, goal=25
     )
     compare(seconds, "ours", "copy", "300 x 1,000 float32: time against numpy.copyto")
+    # Rows that stay in memory need new pages at every step. Those that go to a journal leave theirs to the next.
+    with tempfile.TemporaryDirectory() as folder:
+        recording = session_of(workflow := mu.Workflow()).recording
+        recording.write_to(Path(folder))
+        rivals = {"ours": diff_stats(arrays, workflow), "copy": copy(arrays), "loop": loop(arrays)}
+        seconds = race(rivals, rounds=901)
+        recording.finish(pickle=False)
+    compare(seconds, "loop", "ours", "the same against the loop, with a run folder", at_least=12, goal=25)
 
 
 def awkward() -> None:

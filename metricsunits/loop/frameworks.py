@@ -100,6 +100,10 @@ class Adapter:
     def is_module(cls, value: Any) -> bool:
         return False
 
+    def untraced(self, function: Callable[..., None]) -> Callable[..., None]:
+        """`function`, kept from the framework's compiler, should a compiled function of the user's call it."""
+        return function
+
     def members(self, path: str, module: Any) -> list[Members]:
         return []
 

@@ -37,6 +37,9 @@ class Run:
         self._spans = SpanRecorder(recording, recording.outbox("timeline"))
         self._feed = Feed(self._spans, BatchRecorder(recording, recording.outbox("batches")))
         leftovers.open_in_place_of_any(self, loop)
+        # Neither refers to this object, which must be free to go when the script drops it.
+        self._call = loop.target.untraced(recording.guard.call)
+        self._step = loop.target.untraced(Run._close_step)
         self._step_began = recording.clock.now_ns()
 
     @property
@@ -56,8 +59,11 @@ class Run:
 
     def step(self, /, **scalars: Any) -> None:
         """Close the current step, and record each keyword as a scalar: a number, or a tensor of one element."""
-        if not (loop := self._open_loop("step")):
-            return
+        if loop := self._open_loop("step"):
+            self._step(self, loop, scalars)
+            self._alerts.after_step(self._step_began)
+
+    def _close_step(self, loop: RecordedLoop, scalars: dict[str, Any]) -> None:
         recording, guard, cost = self._recording, self._recording.guard, self._recording.cost
         with self._stepping:
             step, recording.phases.stepping_thread = recording.step, threading.get_ident()
@@ -81,7 +87,6 @@ class Run:
                 guard.call("results from a device", None, self._transfer.run)
             else:
                 self._alerts.take_in(step)
-        self._alerts.after_step(self._step_began)
 
     def _add_scalars(self, step: int, scalars: dict[str, Any]) -> None:
         self._scalars.add_without_waiting(step, scalars)
@@ -107,8 +112,8 @@ class Run:
         """
         if self._open_loop("log"):
             with self._stepping:
-                self._recording.guard.call("run.log", "scalars", self._log, mapping, step, scalars)
-                self._recording.guard.call("results from a device", None, self._transfer.run)
+                self._call("run.log", "scalars", self._log, mapping, step, scalars)
+                self._call("results from a device", None, self._transfer.run)
 
     def _log(self, mapping: Any, step: Any, scalars: dict[str, Any]) -> None:
         step = self._recording.step - 1 if step is None else whole_number("log: step", step, least=0)
@@ -121,16 +126,14 @@ class Run:
         """Record this step's gradients now, instead of when the optimizer steps. Call it before clipping."""
         if loop := self._open_loop("gradients"):
             with self._stepping:
-                self._recording.guard.call("gradients", "arrays", loop.target.read_gradients)
+                self._call("gradients", "arrays", loop.target.read_gradients)
 
     def observe(self, target: Any, gradients: Any = None) -> None:
         """Hand in this step's arrays and their gradients, as trees or mappings. No reference to them is kept."""
         if loop := self._open_loop("observe"):
             with self._stepping:
                 step = self._recording.step
-                self._recording.guard.call(
-                    "run.observe", "arrays", loop.target.observe, step, target, gradients
-                )
+                self._call("run.observe", "arrays", loop.target.observe, step, target, gradients)
 
     def span(
         self,

@@ -44,6 +44,9 @@ class TorchAdapter(Adapter):
     def is_module(cls, value: Any) -> bool:
         return isinstance(value, torch.nn.Module)
 
+    def untraced(self, function: Callable[..., None]) -> Callable[..., None]:
+        return torch.compiler.disable(function)  # type: ignore[no-any-return]
+
     def members(self, path: str, module: Any) -> list[Members]:
         """The module's own dicts: `named_parameters` would walk the whole model on each step."""
         parameters, buffers, children = (

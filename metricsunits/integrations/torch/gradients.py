@@ -63,9 +63,11 @@ class GradientGroup:
 
     def read_known(self, step: int) -> bool:
         """A quicker `read`, for gradients that are not scaled and have the forms of the last. Whether it was done."""
-        if self._recorder.measure_known(step, self.names, tuple(map(_GRADIENT, self._tensors))):
-            self.last_step = step
+        gradients, before = tuple(map(_GRADIENT, self._tensors)), self.last_step
+        self.last_step = step  # First, so that not even Ctrl-C can have them recorded twice.
+        if step != before and self._recorder.measure_known(step, self.names, gradients):
             return True
+        self.last_step = before
         return False
 
     def settle(self, loss_scale: Any, unless: Any) -> None:

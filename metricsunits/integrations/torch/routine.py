@@ -86,23 +86,21 @@ class Routine:
     def _follow_settings(self) -> bool:
         """As a scheduler changes them."""
         groups = self._optimizer.param_groups
-        if any(map(can_change_in_place, groups)):
+        rates = [group["lr"] for group in groups if group.get("lr") is not None]
+        if any(map(can_change_in_place, groups)) or not all(isinstance(each, int | float) for each in rates):
             return False
         self._optimizers.groups.read(self._optimizer)
-        rates = [group["lr"] for group in groups if group.get("lr") is not None]
         self._lr = float(max(rates)) if rates else None
         self._settings = [each for group in groups for each in group.values()]
         return True
 
     def close(self, step: int) -> bool:
         """In place of the end of the step. Whether that is dealt with."""
-        if (
-            self._is_over
-            or self._updated != step
-            or self._waiting
-            or self._sizes != self._count_members()
-            or not self._read_weights(step)
-        ):
+        try:
+            is_usual = self._updated == step and not self._waiting and self._sizes == self._count_members()
+        except Exception:
+            return False
+        if self._is_over or not is_usual or not self._read_weights(step):
             return False
         self._rows.append(
             {"step": step, "stepped": True, "skipped": False, "lr": self._lr, "loss_scale": None}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from metricsunits.kernels.native.records import CALLS, DLTENSOR
 
 _MAJOR_VERSION = 1
+_AMBIGUOUS = ("torch.int8", "torch.uint8")  # PyTorch describes its integers of fewer bits in the same way.
 _FROM_CPYTHON = {
     "call": "PyObject_CallOneArg",
     "add_to_list": "PyList_Append",
@@ -47,7 +48,7 @@ def ndim_and_dtype(given: Any, alias: Any) -> int | None:
     """That word of the DLTENSOR of `given`'s dense alias. None if the machine code cannot ask the likes of `given`."""
     if not (exchange := _exchange()) or not {type(given), type(alias)} <= exchange.kinds:
         return None
-    if given.layout != alias.layout:
+    if given.layout != alias.layout or str(alias.dtype) in _AMBIGUOUS:
         return None
     words = array("q", bytes(DLTENSOR.itemsize))
     try:

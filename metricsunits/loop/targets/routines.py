@@ -46,7 +46,8 @@ class Routines:
             values = inventory.weights_of_any_form()
             return values is not None and self._weights.measure_known(step, inventory.names, values)
         except Exception as error:
-            if values is not None:  # The copies are gone. Any other failure comes again on the long way.
+            if values is not None:  # Any other failure comes again on the long way.
+                self._weights.forget_all()  # The copies may be refreshed, or half so.
                 message = f"recording weights failed ({first_line(error)})"
                 self._weights.recording.guard.report(Gap("weights", Reason.FAILED, message, "arrays"))
             return False

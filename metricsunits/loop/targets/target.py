@@ -1,6 +1,6 @@
 """All that `watch` records of its target: the weights, the table `tensors`, and what the adapters add."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 from typing import Any
 
@@ -88,6 +88,11 @@ class Target:
         self._take_inventory()
         if self._cadence.records(self._first_step):
             self._read_weights(self._recording.step, record=False)
+
+    def untraced(self, function: Callable[..., None]) -> Callable[..., None]:
+        for adapter in self._adapters.values():
+            function = adapter.untraced(function)
+        return function
 
     def idle_patterns(self) -> list[str]:
         if self._inventory is None:

@@ -5,6 +5,7 @@ import copy
 import math
 import random
 
+import numpy as np
 import pytest
 
 import metricsunits as mu
@@ -117,6 +118,7 @@ AFTER_UPDATE = {
     "new buffer": lambda t: t.model.register_buffer("more", torch.ones(2)),
     "loaded state": lambda t: t.optimizer.load_state_dict(copy.deepcopy(t.optimizer.state_dict())),
     "rate as tensor": lambda t: t.optimizer.param_groups[0].update(lr=torch.tensor(0.002)),
+    "rate as array": lambda t: t.optimizer.param_groups[0].update(lr=np.array(0.002)) or flip(t, "schedules"),
     "loss scaler": lambda t: setattr(t, "scaler", torch.amp.GradScaler("cpu", init_scale=8.0)),
 }
 SCALARS = {
@@ -172,7 +174,7 @@ def test_what_interrupts_a_routine_is_recorded_as_on_the_long_way(compare, event
 @pytest.mark.parametrize("seed", range(8))
 def test_any_series_of_events_is_recorded_as_on_the_long_way(compare, seed):
     chance = random.Random(seed)
-    lasting = {"loss scaler", "rate as tensor"}  # After these no step is short.
+    lasting = {"loss scaler", "rate as tensor", "rate as array"}  # After these no step is short.
     events = [
         chance.choice(sorted(set(EVENTS) - lasting)) if chance.random() < 0.2 else None for _ in range(200)
     ]
@@ -210,6 +212,17 @@ def test_a_failed_pass_is_on_record_and_no_change_spans_two_steps(tmp_path, monk
         assert results.table("gaps").select(["what", "reason"]).to_pylist() == [
             {"what": "weights", "reason": "failed"}
         ]
+
+
+def test_a_group_that_cannot_be_counted_costs_the_training_nothing(tmp_path):
+    training = Training(tmp_path)
+    with training.run:
+        for _ in range(42):
+            training.step(None)
+        training.optimizer.step()
+        training.optimizer.param_groups[0]["params"] = training.model.parameters()
+        training.run.step()
+    assert mu.load(tmp_path).table("gaps")["step"].to_pylist() == [43]
 
 
 def test_a_nan_within_a_routine_is_told_at_once(tmp_path, caplog):

@@ -39,7 +39,7 @@ def grid():
     return torch.arange(1.0, 17.0).reshape(4, 4)
 
 
-@pytest.mark.parametrize("dtype", [each for each in DTYPES if "complex" not in each])
+@pytest.mark.parametrize("dtype", [each for each in DTYPES if "complex" not in each and "int8" not in each])
 def test_new_tensors_of_a_known_form_need_no_python(dtype, strangers):
     meter = new_meter()
     for fill in 1, 0, 1:
@@ -120,6 +120,27 @@ def test_what_cannot_be_read_is_refused_by_its_place(checker):
     measure_second(torch.nested.nested_tensor(list(grid())))
     measure_second(torch.quantize_per_tensor(grid(), 1.0, 0, torch.qint32))
     torch.vmap(measure_second)(grid()[None])
+
+
+def test_no_dtype_passes_for_another(checker):
+    dtypes = {
+        each
+        for each in vars(torch).values()
+        if isinstance(each, torch.dtype) and "qu" not in str(each) and "qi" not in str(each)
+    }
+    tensors = [torch.full((4 * each.itemsize,), 1, dtype=torch.uint8).view(each) for each in dtypes]
+
+    def outcome(meter, tensor):
+        try:
+            return rows_of(meter, tensor).tobytes()
+        except Unmeasurable as refusal:
+            return str(refusal)
+
+    for after in tensors:
+        expected = outcome(new_meter(), after)
+        for before in tensors:
+            outcome(meter := new_meter(), before)
+            assert outcome(meter, after) == expected, (before.dtype, after.dtype)
 
 
 @pytest.mark.parametrize("method", ["untyped_storage", "is_neg"])
