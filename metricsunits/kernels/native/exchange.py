@@ -1,4 +1,4 @@
-"""The C functions through which the machine code asks about a tensor: CPython's, and those of DLPack's exchange API.
+"""What the machine code calls to ask about a tensor: DLPack's C exchange API, and three methods.
 
 With a PyTorch that lacks that API, and for subclasses of its tensors, Python does the asking.
 """
@@ -13,13 +13,6 @@ from metricsunits.kernels.native.records import CALLS, DLTENSOR
 
 _MAJOR_VERSION = 1
 _AMBIGUOUS = ("torch.int8", "torch.uint8")  # PyTorch describes its integers of fewer bits in the same way.
-_FROM_CPYTHON = {
-    "call": "PyObject_CallOneArg",
-    "add_to_list": "PyList_Append",
-    "release": "Py_DecRef",
-    "as_address": "PyLong_AsVoidPtr",
-    "length": "PyObject_Size",
-}
 
 # It is filled in when the first tensor is met. Until then no source asks for it.
 _calls = array("q", bytes(CALLS.itemsize))
@@ -77,8 +70,6 @@ def _exchange() -> _Exchange | None:
         "storage_data_ptr": torch.UntypedStorage.data_ptr,
     }
     found = {"describe": describe, "false": id(False)} | {name: id(each) for name, each in methods.items()}
-    for name, symbol in _FROM_CPYTHON.items():
-        found[name] = ctypes.cast(ctypes.pythonapi[symbol], ctypes.c_void_p).value
     for at, name in enumerate(CALLS.names or ()):
         _calls[at] = found[name]
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)

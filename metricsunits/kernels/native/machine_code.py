@@ -5,10 +5,12 @@ change in another source file, and it raises where it cannot write. A hit here n
 """
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
 import sys
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -18,12 +20,16 @@ import llvmlite.binding as llvm
 
 from metricsunits.errors import first_line
 from metricsunits.kernels.meter import Unavailable
+from metricsunits.kernels.native.records import FROM_CPYTHON
 from metricsunits.kernels.native.target import Target, host
 
 ENTRY = "metricsunits_entry"
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_engines: list[Any] = []  # An engine owns the memory of its code.
+_METH_FASTCALL = 0x80
+_kept: list[
+    Any
+] = []  # An engine owns the memory of its code, and a built-in function only points to its definition.
 _failures: dict[str, str] = {}  # Compiling again would cost seconds for each array of each step.
 
 
@@ -38,6 +44,22 @@ def address_of(name: str) -> int:
     raise Unavailable(_failures[name])
 
 
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def built_in(name: str, own: object = None) -> Callable[..., int]:
+    """That C function as a built-in one, which gets `own` first. In cold caches a call through ctypes takes 10 µs."""
+    _kept.append(definition := _MethodDef(name.encode(), address_of(name), _METH_FASTCALL, None))
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return make(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), own, None)  # type: ignore[no-any-return]
+
+
 def _load(name: str, target: Target) -> int:
     file_name = f"{name}-{_fingerprint()}.bin"
     code = _read(file_name)
@@ -46,11 +68,13 @@ def _load(name: str, target: Target) -> int:
 
         code = build.object_code(name, target, ENTRY)
         _write(file_name, code)
+    for symbol in FROM_CPYTHON:
+        llvm.add_symbol(symbol, ctypes.cast(ctypes.pythonapi[symbol], ctypes.c_void_p).value)
     empty = llvm.parse_assembly(f'target triple = "{target.triple}"')
     engine = llvm.create_mcjit_compiler(empty, target.machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    _engines.append(engine)
+    _kept.append(engine)
     if address := engine.get_function_address(ENTRY):
         return int(address)
     raise Unavailable(f"llvmlite {llvmlite.__version__} cannot load it on {target.triple}")

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from array import array
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from metricsunits.kernels.histogram import BIN
 from metricsunits.kernels.meter import Baseline, Measured, Meter, Names, Wanted
 from metricsunits.kernels.native import openmp, threads
 from metricsunits.kernels.native.exchange import CALLS_ADDRESS
-from metricsunits.kernels.native.machine_code import address_of
-from metricsunits.kernels.native.records import JOB, LEADS, LINE, ROOM, TASK
+from metricsunits.kernels.native.machine_code import address_of, built_in
+from metricsunits.kernels.native.records import JOB, LINE, ROOM, TASK
 from metricsunits.kernels.native.sources import Sources, address, zeros
 from metricsunits.kernels.numpy.meter import NumpyMeter
 from metricsunits.kernels.statistics import STATISTICS, TOTALS
@@ -31,21 +31,20 @@ TURN, LEAST_TURNS = 8 * TASK, 16
 CALLS_PER_LOOK = 16
 
 _HISTOGRAMS = Wanted.HISTOGRAMS  # Looking up a member takes a microsecond in cold caches.
-_ROOMS, _BINS, _FILLED, _TEAM, _PARALLEL, _SPOILT = map(
-    (JOB.names or ()).index, ("rooms", "bins", "filled", "team", "parallel", "spoilt")
+_MEASURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_ROOMS, _BINS, _FILLED, _TEAM, _PARALLEL, _ENTRY, _SPOILT = map(
+    (JOB.names or ()).index, ("rooms", "bins", "filled", "team", "parallel", "entry", "spoilt")
 )
 
 
 @functools.cache
-def _entry_points() -> tuple[Any, Any]:
-    word = ctypes.c_int64
-    # PYFUNCTYPE keeps the GIL, to read Python objects; CFUNCTYPE releases it.
-    recognise = ctypes.PYFUNCTYPE(word, *[ctypes.py_object] * 2, *[word] * 3)(address_of("recognise"))
-    return recognise, ctypes.CFUNCTYPE(word, word)(address_of("measure"))
+def _entry_points() -> tuple[Callable[..., int], Callable[[int], int]]:
+    return built_in("recognise", CALLS_ADDRESS), built_in("lead")
 
 
-def _help(measure: Any, job: "array[int]") -> Any:
-    return measure(address(job))
+def _help(job: "array[int]") -> Any:
+    """ctypes releases the GIL."""
+    return _MEASURE(job[_ENTRY])(address(job))
 
 
 class NativeMeter(Meter):
@@ -90,7 +89,7 @@ class NativeMeter(Meter):
             raise ValueError(f"{len(values)} values were given for {len(names)} names")
         held: list[Any] = []  # What must outlive the pass.
         try:
-            count = self._recognise(values, held, sources.address, self._strangers_address, CALLS_ADDRESS)
+            count = self._recognise(values, held, sources.address, self._strangers_address)
         except Exception:  # A tensor would not answer. Python finds out which one, and why.
             count = None
         others = self._meet(values, count, held, wanted) if count != 0 or self._others else None
@@ -105,7 +104,7 @@ class NativeMeter(Meter):
             return None
         held: list[Any] = []
         try:
-            if self._recognise(values, held, sources.address, self._strangers_address, CALLS_ADDRESS):
+            if self._recognise(values, held, sources.address, self._strangers_address):
                 return None
         except Exception:
             return None
@@ -123,9 +122,9 @@ class NativeMeter(Meter):
             job[_TEAM], job[_PARALLEL] = openmp.team(self._openmp_threads)
         try:
             if self._worthwhile_threads > 1 and not job[_TEAM] and (helpers := self._helpers()):
-                threads.helpers.offer(functools.partial(_help, self._measure, job), helpers)
+                threads.helpers.offer(functools.partial(_help, job), helpers)
         finally:  # Even after Ctrl-C, no helper may be left reading the arrays.
-            rows = self._measure(job.buffer_info()[0] | LEADS)
+            rows = self._measure(job.buffer_info()[0])
         bins = self._bins[: job[_FILLED] * BIN.itemsize // 8].tobytes() if job[_FILLED] else b""
         # This is `Measured(...)`, without the Python function that a NamedTuple puts in between.
         return tuple.__new__(Measured, (self._statistics.tobytes(), rows, bins, 0.0, not job[_SPOILT]))

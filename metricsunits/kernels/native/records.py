@@ -31,9 +31,18 @@ SOURCE = record(
 # DLPack's description of a tensor. The lower half of `device` is its type. Strides count elements.
 DLTENSOR = record(integers="data device ndim_and_dtype shape strides byte_offset")
 
-# The addresses of the C functions, and of the Python objects, that `exchange` finds.
-CALLS = record(
-    integers="call add_to_list release as_address length describe untyped_storage is_neg storage_data_ptr false"
+# The addresses that `exchange` finds: of DLPack's C function, of three methods, and of `False`.
+CALLS = record(integers="describe untyped_storage is_neg storage_data_ptr false")
+
+FROM_CPYTHON = (
+    "PyObject_CallOneArg",
+    "PyObject_Size",
+    "PyList_Append",
+    "Py_DecRef",
+    "PyLong_AsVoidPtr",
+    "PyLong_FromLongLong",
+    "PyEval_SaveThread",
+    "PyEval_RestoreThread",
 )
 
 # One step's work: `count` SOURCE records, a TOTALS record for each task, a STATISTICS record for each source.

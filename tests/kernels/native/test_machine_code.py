@@ -34,7 +34,7 @@ def test_a_cold_start_compiles_only_what_is_used_and_a_warm_one_needs_no_numba(t
     settings = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "generic", "NUMBA_DISABLE_JIT": "1"}
     assert run_python(HALVES, **settings) == "True"
     cached = sorted(file.name.rpartition("-")[0] for file in tmp_path.rglob("*.bin"))
-    assert cached == ["float16-copy", "measure", "recognise"]
+    assert cached == ["float16-copy", "lead", "measure", "recognise"]
     assert run_python(HALVES, **settings) == "False"
 
 

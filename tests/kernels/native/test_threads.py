@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 import threading
 import types
@@ -49,6 +50,29 @@ def test_threads_that_gather_and_take_many_small_arrays_at_a_time_give_the_same_
     monkeypatch.setattr(threads, "allowed", lambda: 4)
     meter, transposed = NativeMeter(keeps_copies=False), list(map(np.asfortranarray, values))
     assert [meter.measure(names, transposed) for _ in range(20)] == [expected] * 20
+
+
+DAEMON = """
+import threading
+import numpy as np
+from metricsunits.kernels.native.meter import NativeMeter
+
+meter, values, is_busy = NativeMeter(keeps_copies=True), [np.ones(200_000, np.float32)], threading.Event()
+
+def measure():
+    while meter.measure(("a",), values):
+        is_busy.set()
+
+threading.Thread(target=measure, daemon=True).start()
+is_busy.wait()
+"""
+
+
+def test_a_process_may_end_while_a_daemon_thread_measures():
+    """Python ends such a thread where it asks for the GIL again, which is within the machine code."""
+    for _ in range(3):
+        done = subprocess.run([sys.executable, "-c", DAEMON], capture_output=True, timeout=120)
+        assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_step_does_not_wait_for_a_helper_and_a_late_helper_does_no_harm(steps, monkeypatch):

@@ -6,21 +6,27 @@ import llvmlite.binding as llvm
 import numba
 
 from metricsunits.kernels.meter import Unavailable
+from metricsunits.kernels.native.records import FROM_CPYTHON
 from metricsunits.kernels.native.source import blocks, driver, recognition
 from metricsunits.kernels.native.source.elements import Element
 from metricsunits.kernels.native.source.memory import OPTIONS
 from metricsunits.kernels.native.target import Target
 
-_FROM_LIBC = {"sched_yield"}
+_KNOWN = {"sched_yield", *FROM_CPYTHON}
+_FOR_ANY_DTYPE: dict[str, Callable[..., int]] = {
+    "recognise": recognition.recognise,
+    "lead": driver.lead,
+    "measure": driver.measure,
+}
 
 
 def object_code(name: str, target: Target, entry: str) -> bytes:
-    """Compile `recognise`, `measure`, or a dtype's kernel (`float32`, or `float32-copy` to keep a copy)."""
+    """Compile `recognise`, `lead`, `measure`, or a dtype's kernel (`float32`, or `float32-copy` to keep a copy)."""
     module = llvm.parse_assembly(optimised_ir(name, target, entry))
     module.triple = target.triple
     # LLVM ends the process when it loads code with an unknown symbol, so refuse such code here.
     needed = {f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")}
-    if unknown := sorted(needed - _FROM_LIBC):
+    if unknown := sorted(needed - _KNOWN):
         raise Unavailable(
             f"numba {numba.__version__} made calls to {unknown}; unset any NUMBA_* debugging variables"
         )
@@ -43,10 +49,8 @@ def optimised_ir(name: str, target: Target, entry: str) -> str:
 
 
 def _source(name: str, target: Target) -> Callable[..., int]:
-    if name == "recognise":
-        return recognition.recognise
-    if name == "measure":
-        return driver.measure
+    if name in _FOR_ANY_DTYPE:
+        return _FOR_ANY_DTYPE[name]
     dtype, _, copy = name.partition("-")
     converts_halves = "+f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
     element = Element(dtype, converts_halves, target.has_avx512)

@@ -5,8 +5,10 @@ from typing import Any
 from metricsunits.kernels.checksum import BLOCK
 from metricsunits.kernels.histogram import BIN, DOUBLE
 from metricsunits.kernels.native.records import JOB, LEADS, LINE, ROOM, SOURCE, TASK
+from metricsunits.kernels.native.source import cpython
 from metricsunits.kernels.native.source.gathering import gather
 from metricsunits.kernels.native.source.memory import (
+    call_1,
     call_kernel,
     call_parallel,
     fetch_add,
@@ -29,6 +31,15 @@ TOTALS_BYTES = TOTALS.itemsize
 
 # Spin for about as long as a task takes before giving way: on a busy machine a yield costs milliseconds.
 PATIENCE = 20_000
+
+
+def lead(own: int, arguments: int, _: int) -> int:
+    """A built-in function of a job's address: `measure` as the leading thread, without the GIL."""
+    job_address = cpython.to_address(words_at(arguments)[0])
+    state = cpython.give_up_the_gil()
+    rows = call_1(job_at(job_address, 0).entry, job_address | LEADS)
+    cpython.take_the_gil(state)
+    return cpython.to_object(rows)  # type: ignore[no-any-return]
 
 
 def measure(argument: int) -> int:

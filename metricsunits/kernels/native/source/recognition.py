@@ -3,8 +3,8 @@
 from typing import Any
 
 from metricsunits.kernels.native.records import CALLS, DLTENSOR, SOURCE
+from metricsunits.kernels.native.source import cpython
 from metricsunits.kernels.native.source.memory import (
-    call_1,
     call_2,
     fetch_early,
     int32_at,
@@ -29,12 +29,15 @@ INT = 0xFFFFFFFF  # The bits of a result that are a C int.
 CHANGED, RAISED = 0, -1
 
 
-def recognise(values: int, held: int, sources: int, strangers: int, calls: int) -> int:
-    """Note where each value in the tuple `values` has its data, if it is still what its source describes.
+def recognise(own: int, arguments: int, _: int) -> int:
+    """A built-in function of a tuple, a list and two addresses. `own` is the address of CALLS.
 
-    List the indices of all other values in `strangers`, and return their number. The storages of tensors are
-    added to the list `held`. The caller holds the GIL, and must look for an exception.
+    Note where each value in the tuple `values` has its data, if it is still what its source describes. List the
+    indices of all others in `strangers`, and return their number. Tensors' storages are added to the list `held`.
     """
+    given, calls = words_at(arguments), cpython.to_address(own)
+    values, held = given[0], given[1]
+    sources, strangers = cpython.to_address(given[2]), cpython.to_address(given[3])
     found = index = 0
     count = words_at(values + HEADER)[0]
     while index < count:
@@ -50,14 +53,14 @@ def recognise(values: int, held: int, sources: int, strangers: int, calls: int) 
         else:
             data = _data_of_ndarray(value, source)
         if data == RAISED:
-            break
+            return 0
         if data == CHANGED:
             words_at(strangers)[found] = index
             found += 1
         else:
             source.data = data
         index += 1
-    return found
+    return cpython.to_object(found)  # type: ignore[no-any-return]
 
 
 @jitable
@@ -78,22 +81,22 @@ def _data_of_ndarray(value: int, source: Any) -> Any:
 @jitable
 def _data_of_tensor(value: int, source: Any, held: int, calls: Any) -> Any:
     """The checks of `Sources.meet`. DLPack knows neither of negated views nor of storages that have shrunk."""
-    storage = call_2(calls.call, calls.untyped_storage, value)
+    storage = cpython.call(calls.untyped_storage, value)
     if not storage:
         return RAISED
-    has_failed = call_2(calls.add_to_list, held, storage) & INT
-    call_1(calls.release, storage)
+    has_failed = cpython.add_to_list(held, storage)
+    cpython.release(storage)
     # This call may let other threads run, so it comes before all that they could change.
-    is_negated = 0 if has_failed else call_2(calls.call, calls.is_neg, value)
-    number = call_2(calls.call, calls.storage_data_ptr, storage) if is_negated else 0
-    start = call_1(calls.as_address, number) if number else 0
-    call_1(calls.release, is_negated)  # It passes over a null.
-    call_1(calls.release, number)
+    is_negated = 0 if has_failed else cpython.call(calls.is_neg, value)
+    number = cpython.call(calls.storage_data_ptr, storage) if is_negated else 0
+    start = cpython.to_address(number) if number else 0
+    cpython.release(is_negated)
+    cpython.release(number)
     if not number:
         return RAISED
     if start == 0 or is_negated != calls.false:
         return CHANGED
-    size, room = call_1(calls.length, storage), reserve_dltensor()
+    size, room = cpython.length_of(storage), reserve_dltensor()
     if size < 0 or call_2(calls.describe, value, room) & INT:
         return RAISED
     tensor = dltensor_at(room, 0)
