@@ -100,12 +100,14 @@ class Training:
 
 
 @contextmanager
-def ours(training: Training, folder: Path, histograms: int = 100) -> Iterator[None]:
+def ours(training: Training, folder: Path, histograms: int = 100, idle_optimizers: int = 0) -> Iterator[None]:
+    """A second optimizer, even an idle one, keeps `watch` from its short way through a step."""
+    idle = [torch.optim.SGD([nn.Parameter(torch.ones(1))]) for _ in range(idle_optimizers)]
     register = training.optimizer.register_step_pre_hook
     register(training.start)  # Hooks run in the order of their coming, so these two enclose ours.
     # The run would hear of every rival's backward pass, so its listener is added only for this training's own.
     with mock.patch.object(backward, "listen", training.listeners.append):
-        run = mu.watch(training.model, training.optimizer, out=folder, histograms=histograms)
+        run = mu.watch(training.model, [training.optimizer, *idle], out=folder, histograms=histograms)
     with run:
         register(training.stop)
         training.listeners.append(training.stop)
@@ -170,6 +172,7 @@ def tuned_loop(training: Training, folder: Path) -> Iterator[None]:
 RIVALS = {
     "watch": ours,
     "watch, histograms=1": partial(ours, histograms=1),
+    "watch, the long way": partial(ours, idle_optimizers=1),
     "wandb.watch": wandb_watch,
     "TensorBoard histograms": partial(tensorboard, histograms=True),
     "TensorBoard L2 norms": partial(tensorboard, histograms=False),
@@ -222,6 +225,7 @@ def compare(name: str, build: Callable, rounds: int, burst: int, folder: Path) -
     report(f"{name}: watch against TensorBoard L2 norms", times["TensorBoard L2 norms"])
     targets = {"at_least": 2, "goal": 4} if name == "MLP" else {"at_least": 1, "goal": 3}
     report(f"{name}: watch against the tuned loop", times["tuned loop"], **targets)
+    report(f"{name}: the long way against the tuned loop", cost["tuned loop"] / cost["watch, the long way"])
     targets = {"at_most": 2.5, "goal": 1} if name == "transformer" else {}
     report(f"{name}: watch's share of the step", 100 * cost["watch"] / whole, "%", **targets)
     report(f"{name}: the same in steps 2 to {FIRST_STEPS}, as a mean", 100 * early / whole, "%")
