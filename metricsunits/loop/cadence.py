@@ -31,19 +31,17 @@ class LoopCadence(Cadence):
     def missed_every_update(self) -> bool:
         return self._last_update is not None and self.missed > 0 and not self.met_an_update
 
-    def update(self, step: int) -> bool:
-        """An optimizer steps. Whether that step is recorded."""
+    def update(self, step: int) -> None:
+        """An optimizer steps."""
         if step != self._last_update:
             self._period = 0 if self._last_update is None else step - self._last_update
             self._last_update = step
         if self._expected is not None:
             self._added, self._expected = step, None
+        if self.records(step):
+            self.met_an_update = True
         if step % self.every == 0:
             self.missed = 0
-        elif not self.records(step):
-            return False
-        self.met_an_update = True
-        return True
 
     def close(self, step: int) -> None:
         if step % self.every or step == self._last_update:

@@ -13,11 +13,11 @@ import numpy as np
 
 from metricsunits.errors import first_line
 from metricsunits.recording.recording import Recorder, Recording
-from metricsunits.recording.values import REAL, plain_value
+from metricsunits.recording.values import plain_value
 from metricsunits.store.gaps import Gap, Reason
 from metricsunits.store.rows import Column, Layout, Outbox, fields_of, repeated_labels
 
-_FLOAT = frozenset({float})
+_FLOAT, _BUILT_IN = frozenset({float}), frozenset({float, int, bool})
 _MOST_DEPTH = 8
 _FEW = 4  # So few values are not worth packing in the loop's time.
 
@@ -64,7 +64,6 @@ class ScalarRecorder(Recorder):
         super().__init__(recording, outbox)
         self._rows = outbox.queue(ScalarRows("scalars"))
         self._names: tuple[str, ...] = ()
-        self._pack = _packer(0)
         self._expected: tuple[Any, ...] | None = None
 
     def add(
@@ -76,7 +75,7 @@ class ScalarRecorder(Recorder):
         numbers, refused = {}, {}
         for name, value in zip(names, values, strict=True):
             try:
-                if type(number := plain_value(value)) in REAL:
+                if type(number := plain_value(value)) in _BUILT_IN:
                     numbers[name] = float(number)
                 elif number is not None:
                     shape = f" of shape {tuple(number.shape)}" if hasattr(number, "shape") else ""
@@ -94,7 +93,7 @@ class ScalarRecorder(Recorder):
     def add_without_waiting(self, step: int, named: dict[str, Any]) -> None:
         """Like `add`, but values on a device are left to the recording's `transfer`."""
         names, values, transfer = tuple(named), [*named.values()], self.recording.transfer
-        if REAL.issuperset(map(type, values)):
+        if _BUILT_IN.issuperset(map(type, values)):
             try:
                 return self._queue(step, names, values)
             except struct.error:  # An integer beyond any float.
@@ -105,10 +104,10 @@ class ScalarRecorder(Recorder):
         """After `add_without_waiting`: prepare `add_expected` for these names, if all of them have had their row."""
         transfer, self._expected = self.recording.transfer, None
         if tuple(named) == self._names and not self.recording.on_scalars:
-            others = [(at, each) for at, each in enumerate(named.values()) if type(each) not in REAL]
+            others = [(at, each) for at, each in enumerate(named.values()) if type(each) not in _BUILT_IN]
             if all(transfer.reads_at_once(each) for _, each in others):
                 tensors = [(at, type(each)) for at, each in others]
-                self._expected = self._names, self._pack, tensors, transfer.waiting
+                self._expected = self._names, _packer(len(named)), tensors, transfer.waiting
 
     def add_expected(self, step: int, named: dict[str, Any]) -> bool:
         """A quicker `add_without_waiting`, for finite numbers of the expected kinds. Whether it was done."""
@@ -122,7 +121,7 @@ class ScalarRecorder(Recorder):
             for at, kind in tensors:
                 if type(tensor := values[at]) is kind and tensor.is_cpu:
                     values[at] = tensor.item()
-            if not (REAL.issuperset(map(type, values)) and math.isfinite(sum(values, 0.0))):
+            if not (_BUILT_IN.issuperset(map(type, values)) and math.isfinite(sum(values, 0.0))):
                 return False
             kept = pack(*values) if len(values) > _FEW else values
             self._rows.append((step, clock.monotonic_ns() + clock.offset_ns, names, kept))
@@ -134,9 +133,9 @@ class ScalarRecorder(Recorder):
         self, step: int, names: tuple[str, ...], values: Sequence[float], time_ns: int | None = None
     ) -> None:
         if names != self._names:
-            self._names, self._pack = names, _packer(len(names))  # Queued steps share one tuple.
+            self._names = names  # Queued steps share one tuple.
         if names:
-            packed = self._pack(*values)  # Several times faster than array("d").
+            packed = _packer(len(names))(*values)  # Several times faster than array("d").
             self._rows.append((step, time_ns or self.recording.clock.now_ns(), self._names, packed))
             if tripwire := self.recording.tripwire:
                 tripwire.scalars(step, self._names, values)

@@ -135,8 +135,7 @@ class SpanRecorder(Recorder):
 
     def add(self, name: str, kind: str, lane: str, start_ns: int, end_ns: int, step: int | None) -> None:
         """Record a span that was measured elsewhere, in the time of the recording's clock."""
-        end_ns = end_ns if end_ns > start_ns else start_ns
-        self._closed.append((step, lane, name, kind, start_ns, end_ns, None, None))
+        self._closed.append((step, lane, name, kind, start_ns, max(start_ns, end_ns), None, None))
 
     def span(
         self,

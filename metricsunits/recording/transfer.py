@@ -63,32 +63,28 @@ class Transfer:
 
     def with_numbers(self, values: list[Any], use: Callable[..., None], *arguments: Any) -> None:
         """Call `use(*arguments, numbers)`, with each tensor of one element as a number: now, or else in `run`."""
-        if not PLAIN.issuperset(map(type, values)) and (later := self._read_those_here(values)):
-            self._when_numbers(values, later, partial(use, *arguments))
-        elif self.waiting:
-            self.after_those_waiting(partial(use, *arguments, values))
-        else:
-            use(*arguments, values)
+        if not PLAIN.issuperset(map(type, values)):
+            later = []
+            for at, value in enumerate(values):
+                try:
+                    if is_tensor(value) and value.numel() == 1:
+                        # Most other methods of a DTensor may call a collective.
+                        value = values[at] = value.to_local() if hasattr(value, "to_local") else value
+                        if self.backends.on_device(value):
+                            later.append(at)
+                        else:
+                            values[at] = value.item()
+                except Exception:  # `use` gets it as it is, and refuses it alone.
+                    continue
+            if later:
+                return self._when_numbers(values, later, partial(use, *arguments))
+        if self.waiting:
+            return self.after_those_waiting(partial(use, *arguments, values))
+        use(*arguments, values)
 
     def reads_at_once(self, value: Any) -> bool:
         """Whether it is a tensor whose number `with_numbers` takes with nothing but `item`."""
         return is_tensor(value) and not hasattr(value, "to_local") and not self.backends.on_device(value)
-
-    def _read_those_here(self, values: list[Any]) -> list[int]:
-        """Put its number in place of each tensor of one element. Gives the places of those that are on a device."""
-        later = []
-        for at, value in enumerate(values):
-            try:
-                if is_tensor(value) and value.numel() == 1:
-                    # Most other methods of a DTensor may call a collective.
-                    value = values[at] = value.to_local() if hasattr(value, "to_local") else value
-                    if self.backends.on_device(value):
-                        later.append(at)
-                    else:
-                        values[at] = value.item()
-            except Exception:  # It stays as it is, and is refused alone.
-                continue
-        return later
 
     def _when_numbers(self, given: list[Any], later: list[int], use: Callable[[list[Any]], None]) -> None:
         values = [None if at in later else each for at, each in enumerate(given)]

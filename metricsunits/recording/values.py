@@ -4,8 +4,7 @@ import numbers
 from decimal import Decimal
 from typing import Any
 
-REAL = frozenset({bool, int, float})
-PLAIN = REAL | {str, type(None)}
+PLAIN = frozenset({bool, int, float, str, type(None)})
 
 
 def plain_value(value: Any) -> Any:

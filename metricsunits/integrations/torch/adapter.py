@@ -161,10 +161,9 @@ class TorchAdapter(Adapter):
 
     def _step_of_update(self) -> int | None:
         """Gradients are final now. Gives the step, unless it is not to be recorded."""
-        recording, cadence = self.watched.recording, self.watched.cadence
-        if not (cadence.update(step := recording.step) and recording.active):
-            return None
-        if not self._is_whole or cadence.every > 1 or (self._optimizers and self._optimizers.changed()):
+        self.watched.cadence.update(self.watched.recording.step)
+        step = self._due()
+        if step is not None and (not self._is_whole or self.watched.cadence.every > 1 or self.is_outdated()):
             self.watched.refresh()
         return step
 

@@ -195,7 +195,7 @@ class Optimizers:
     @property
     def is_simple(self) -> bool:
         """Whether there is one optimizer, and no loss scaler."""
-        return len(self._optimizers) == 1 and not self.scalers.has_found_any
+        return len(self._optimizers) == 1 and not self.scalers.knows_any
 
     def survey(self) -> dict[int, set[int]]:
         self._sizes = self._group_sizes()

@@ -75,7 +75,6 @@ class Scalers:
         self._strangers = strangers
         self._identities = optimizers
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
-        self.has_found_any = False
         for scaler in self._find_new():
             self._known[scaler].ours = scaler is given
         self._has_been_asked = False
@@ -85,8 +84,11 @@ class Scalers:
         found = instances_of(GradScaler) if self._given is None else [self._given]
         new = [each for each in found if each.is_enabled() and each not in self._known]
         self._known.update({scaler: _Known(scaler) for scaler in new})
-        self.has_found_any |= bool(new)
         return new
+
+    @property
+    def knows_any(self) -> bool:
+        return bool(self._known)
 
     def has_unscaled(self, optimizer: int) -> bool:
         """Whether `unscale_` was called for the optimizer with this id, since the last `update`."""
@@ -103,7 +105,7 @@ class Scalers:
         while frame and left:
             if frame.f_code is _STEP and (scaler := frame.f_locals["self"]).is_enabled():
                 known = self._known.get(scaler) or self._known.setdefault(scaler, _Known(scaler))
-                known.scale, self.has_found_any = scale_of(scaler), True
+                known.scale = scale_of(scaler)
                 return known.scale
             frame, left = frame.f_back, left - 1
         return None
@@ -111,7 +113,7 @@ class Scalers:
     def close_step(self, called: Set[int]) -> tuple[bool, Any]:
         """Whether an optimizer was kept from stepping, given the ids of those that ran, and the step's scale."""
         skipped, scale = False, None
-        for scaler, known in list(self._known.items()) if self.has_found_any else ():
+        for scaler, known in list(self._known.items()) if self._known else ():
             used, in_force = known.advance(scaler)
             # A new optimizer cannot be noticed while the scaler skips its steps.
             newcomers = (

@@ -27,9 +27,8 @@ ENTRY = "metricsunits_entry"
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _METH_FASTCALL = 0x80
-_kept: list[
-    Any
-] = []  # An engine owns the memory of its code, and a built-in function only points to its definition.
+# An engine owns the memory of its code, and a built-in function only points to its definition.
+_kept: list[Any] = []
 _failures: dict[str, str] = {}  # Compiling again would cost seconds for each array of each step.
 
 

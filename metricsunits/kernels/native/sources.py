@@ -93,7 +93,7 @@ class Sources:
             value, slot = values[index], slots[index]
             kind = type(value)
             if slot and slot.tensor and slot.kind is kind:
-                try:  # Not `suppress`, nor a function: this runs for each tensor of each step.
+                try:  # Not `suppress`, nor a function: this may run for each tensor of each step.
                     # Holding the storage keeps the memory, should another thread replace the tensor's.
                     storage = value.untyped_storage()
                     start, data = storage.data_ptr(), value.data_ptr()

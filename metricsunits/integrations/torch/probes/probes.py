@@ -47,6 +47,10 @@ class _Schedule:
     def __init__(self) -> None:
         self.count = self.due = 1
 
+    @property
+    def is_due(self) -> bool:
+        return self.count >= self.due
+
     def advance(self, *, was_done: bool) -> None:
         if was_done:
             self.due = self.count + max(self.count // 3, 1)
@@ -61,6 +65,7 @@ class Probes:
     def __init__(self, recording: Recording) -> None:
         self._recording, self._may_read_cpu = recording, not recording.transfer.backends.treats_cpu_as_device
         self._cost = recording.cost
+        self._call = partial(recording.guard.call, "probes", PROBES, self._attempt)
         self._rows = recording.outbox("facts").queue(Layout(PROBES))
         self._modules: dict[str, Any] = {}
         self._units: dict[int, str] = {}
@@ -91,16 +96,13 @@ class Probes:
             backward.listen(self._before_pass)
             self._is_listening = True
 
-    def _call(self, function: Callable[..., object], *arguments: Any) -> None:
+    def _attempt(self, function: Callable[..., object], *arguments: Any) -> None:
         """A graph may hold anything. What cannot be read is out of sight, and no fault of the run."""
-        began = self._cost.start()
         try:
             function(*arguments)
         except Exception as error:
             message = f"a look into the backward pass failed ({first_line(error)})"
             self._recording.guard.report(Gap("probes", Reason.UNSEEN, message, PROBES))
-        finally:
-            self._cost.stop(began)
 
     def on_update(self, optimizer: Any) -> None:
         """Its gradients are final."""
@@ -108,7 +110,7 @@ class Probes:
 
     def _count_update(self, optimizer: Any) -> None:
         schedule = self._updates.get(optimizer) or self._updates.setdefault(optimizer, _Schedule())
-        if self._has_cycles or schedule.count >= schedule.due:
+        if self._has_cycles or schedule.is_due:
             self._next_cycle(optimizer, schedule)
             self._has_cycles = bool(self._cycles)
         else:
@@ -123,7 +125,7 @@ class Probes:
                 self._with_several_passes.add(optimizer)
         for other in self._cycles.values() if self._cycles else ():
             other.on_other_update()
-        if is_due := schedule.count >= schedule.due and len(self._cycles) < _MOST_CYCLES:
+        if is_due := schedule.is_due and len(self._cycles) < _MOST_CYCLES:
             has_several = optimizer in self._with_several_passes
             self._cycles[optimizer] = Cycle(optimizer, self._units, has_several_passes=has_several)
         schedule.advance(was_done=is_due)
@@ -196,8 +198,7 @@ class Probes:
                 self._record(by_hand.facts(partial(self._outline, loss)))
         if extra := self._modes.each_pass(self._recording.step):
             self._record([extra])
-        steps = self._steps
-        is_due = steps.count >= steps.due and self._passes < _PASSES_IN_A_STEP and self._recording.may_look
+        is_due = self._steps.is_due and self._passes < _PASSES_IN_A_STEP and self._recording.may_look
         # To ask that of a loss on a device would mean to wait for it.
         has_failed = (
             self._origins < _MOST_ORIGINS
